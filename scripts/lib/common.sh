@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# What every script shares: paths, failing, and getting prerequisites.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/hook
+export ROOT CACHE
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+step() {
+  printf '\n== %s (at %d s)\n' "$*" "$SECONDS" >&2
+}
+
+has() {
+  command -v "$1" >/dev/null
+}
+
+# install_packages WHAT PACKAGE...: installs as root on Debian, and otherwise says how to.
+install_packages() {
+  local what=$1
+  shift
+  if ((EUID != 0)) || ! has apt-get; then
+    die "$what is missing; on Debian or Ubuntu: sudo apt-get install $*"
+  fi
+  echo "Installing $*" >&2
+  apt-get update -qq >&2
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+}
+
+# need COMMAND...: makes sure that each command is there.
+need() {
+  local command
+  for command; do
+    has "$command" && continue
+    case $command in
+      cargo) die "Rust is missing; install it from https://rustup.rs" ;;
+      cc | c++ | make) install_packages "$command" build-essential ;;
+      go) install_packages go golang-go ;;
+      java) install_packages java default-jre-headless ;;
+      mvn) install_packages mvn maven ;;
+      ps) install_packages ps procps ;;
+      *) install_packages "$command" "$command" ;;
+    esac
+  done
+}
+
+# cached DIR COMMAND...: has COMMAND fill DIR, unless an earlier call finished doing so.
+cached() {
+  local dir=$1
+  shift
+  [[ -e $dir/.complete ]] && return
+  rm -rf "$dir"
+  mkdir -p "$dir"
+  "$@" >&2
+  touch "$dir/.complete"
+}
+
+# Names a cache entry after the file that defines it, so that an edit takes effect.
+fingerprint() {
+  cksum <"$1" | cut -d' ' -f1
+}
