@@ -62,3 +62,30 @@ cached() {
 fingerprint() {
   cksum <"$1" | cut -d' ' -f1
 }
+
+need_rust() {
+  # perl configures the vendored OpenSSL.
+  need cargo cc c++ make perl
+}
+
+# The reference gateway, unlike hook, links the system's OpenSSL and zlib.
+need_reference_libraries() {
+  need pkg-config
+  pkg-config --exists openssl zlib || install_packages "OpenSSL or zlib" libssl-dev zlib1g-dev
+}
+
+create_venv() {
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "Python 3.11 or later is needed"
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages "Python's venv module" python3-venv
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check -r "$ROOT/requirements-dev.txt"
+}
+
+# Puts a Python with the pinned packages first on the path.
+use_python() {
+  local venv
+  need python3
+  venv=$CACHE/venv/$(fingerprint "$ROOT/requirements-dev.txt")
+  cached "$venv" create_venv "$venv"
+  export PATH=$venv/bin:$PATH PYTHONPATH=$ROOT:$ROOT/scripts
+}

@@ -1,0 +1,1 @@
+"""End-to-end checks that scripts/test runs against KAFKA_BROKERS."""
