@@ -1,0 +1,71 @@
+"""Measures hook on a Kafka of its own, and checks that what it counts was stored. Needs Linux.
+
+HOOK_BIN names the binary to measure; without it, a release build is made.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from bench import dedup, latency, outage, relay, serve
+from bench.rig import Rig
+from harness import payloads
+from harness.arguments import positive
+from harness.cluster import Cluster
+from harness.hook import binary
+from harness.kafka import Kafka
+from harness.outcome import scratch
+from harness.paths import CACHE
+
+SECTIONS = {"serve": serve, "relay": relay, "latency": latency, "outage": outage, "dedup": dedup}
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description=__doc__,
+        epilog="\n".join(["sections:", *(f"  {name:8} {module.__doc__}" for name, module in SECTIONS.items())]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help="default: all")
+    add("--only", choices=payloads.SETS, help="one payload set")
+    add("--rounds", type=positive, default=3, help="runs behind each median (%(default)s)")
+    add("--seconds", type=positive, default=5, help="length of each load (%(default)s)")
+    add("--connections", type=positive, default=256, help="of wrk (%(default)s)")
+    add("--samples", type=positive, default=200, help="lone events, for latency (%(default)s)")
+    add("--ids", type=positive, default=10_000_000, help="in the window, for dedup (%(default)s)")
+    add("--build-dir", type=Path, default=CACHE / "bench", help="for the reference and the Go peer (%(default)s)")
+    options = parser.parse_args()
+    if unknown := [name for name in options.sections if name not in SECTIONS]:
+        parser.error(f"no section {unknown[0]}; choose from {', '.join(SECTIONS)}")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    # A broker with its optimizing compiler, which frees a deleted topic's disk at once.
+    os.environ.setdefault("KAFKA_JVM_OPTS", "-Xms1g -Xmx1g")
+    os.environ.setdefault("KAFKA_PROPERTIES", "log.segment.delete.delay.ms=0")
+    with scratch("bench") as directory:
+        print(f"Measuring {binary()} on {os.cpu_count()} cores, shared with Kafka and the load")
+        with Cluster(directory / "kafka") as cluster:
+            rig = Rig(
+                directory=directory,
+                cluster=cluster,
+                kafka=Kafka(cluster.brokers),
+                build_dir=options.build_dir.resolve(),
+                sets=[options.only] if options.only else list(payloads.SETS),
+                rounds=options.rounds,
+                seconds=options.seconds,
+                connections=options.connections,
+                samples=options.samples,
+                ids=options.ids,
+            )
+            for name in options.sections or SECTIONS:
+                print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n", flush=True)
+                SECTIONS[name].run(rig)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""A lone event from POST to visible in core, against a bare transaction on the same broker."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from confluent_kafka import Producer, TopicPartition
+
+from bench.rig import Rig, count_committed
+from bench.table import Table
+from harness import payloads, webhooks
+from harness.kafka import TIMEOUT, Reader, client_settings, event_id
+from harness.outcome import require
+
+# Long enough for everything to fall idle, which is what makes an event a lone one.
+IDLE = 0.05
+WARM_UP = 100
+
+
+def sample(rig: Rig, action: Callable[[int], None]) -> list[float]:
+    for number in range(WARM_UP):
+        action(number)
+    milliseconds = []
+    for number in range(WARM_UP, WARM_UP + rig.samples):
+        time.sleep(IDLE)
+        start = time.perf_counter()
+        action(number)
+        milliseconds.append((time.perf_counter() - start) * 1e3)
+    return milliseconds
+
+
+def through_hook(rig: Rig, payload_set: str) -> list[float]:
+    events = payloads.SETS[payload_set]()
+    with rig.deployment() as hook, hook.role("serve") as serve, hook.role("relay") as relay:
+        relay.await_ready()
+        with Reader(rig.kafka, hook.core) as core, webhooks.Sender(serve.port) as sender:
+
+            def post(number: int) -> None:
+                answered = sender.post(webhooks.github(f"lone-{number}", *events[number % len(events)]))
+                require(event_id(core.next()) == answered, f"core's next event is not {answered}")
+
+            return sample(rig, post)
+
+
+def bare_transaction(rig: Rig) -> list[float]:
+    """The least that any relay does: write one record and commit it with an offset."""
+    _, body = payloads.small()[0]
+    with rig.deployment() as hook, Reader(rig.kafka, hook.topic("github")) as source:
+        tuned = {"transactional.id": hook.prefix, "linger.ms": 0, "retry.backoff.ms": 1}
+        producer = Producer(client_settings(rig.kafka.brokers) | tuned)
+        producer.init_transactions(TIMEOUT)
+        group = source.consumer.consumer_group_metadata()
+
+        def transact(number: int) -> None:
+            producer.begin_transaction()
+            producer.produce(hook.core, body, str(number).encode())
+            producer.send_offsets_to_transaction([TopicPartition(source.topic, 0, number)], group, TIMEOUT)
+            producer.commit_transaction(TIMEOUT)
+
+        milliseconds = sample(rig, transact)
+        require(count_committed(rig.kafka, hook.core) == WARM_UP + rig.samples, "a bare transaction left no record")
+        return milliseconds
+
+
+def run(rig: Rig) -> None:
+    # hook goes first, so that the yardstick meets the warmer broker.
+    paths = {f"POST to core, {payload_set}": through_hook(rig, payload_set) for payload_set in rig.sets}
+    paths["bare transaction"] = bare = bare_transaction(rig)
+    table = Table("path".ljust(20), "median ms", "p99 ms", "median ratio")
+    for name, milliseconds in paths.items():
+        median, p99 = statistics.median(milliseconds), statistics.quantiles(milliseconds, n=100, method="inclusive")[-1]
+        table.row(name, median, p99, median / statistics.median(bare))
