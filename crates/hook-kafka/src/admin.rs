@@ -1,0 +1,175 @@
+//! Creating topics, and judging the ones that someone else made.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use futures_executor::block_on;
+use rdkafka::{
+    admin::{
+        AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
+    },
+    error::RDKafkaErrorCode,
+};
+
+use crate::{
+    Cluster, Error, Retention, TopicSpec,
+    cluster::{Quiet, REQUEST_TIMEOUT, close},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provision {
+    Created,
+    Existing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicState {
+    pub partitions: i32,
+    /// Settings of the topic that can cost or hold up events, each with its remedy.
+    pub faults: Vec<String>,
+}
+
+impl Cluster {
+    /// Creates the topic unless it exists, and waits until the brokers know of it.
+    pub fn ensure_topic(&self, spec: &TopicSpec) -> Result<Provision, Error> {
+        if self.partition_count(&spec.name)?.is_some() {
+            return Ok(Provision::Existing);
+        }
+        if let Some(broker) = &self.embedded {
+            broker.create_topic(&spec.name, spec.partitions);
+            return Ok(Provision::Created);
+        }
+        let replicas = self
+            .metadata(Some(&spec.name), REQUEST_TIMEOUT)?
+            .brokers()
+            .len()
+            .min(3) as i32;
+        let configs = spec.configs(replicas);
+        let topic = NewTopic::new(
+            &spec.name,
+            spec.partitions,
+            TopicReplication::Fixed(replicas),
+        );
+        let topic = configs
+            .iter()
+            .fold(topic, |topic, (name, value)| topic.set(name, value));
+        let results =
+            self.with_admin(|admin, options| block_on(admin.create_topics([&topic], options)))??;
+        let provision = match results.into_iter().next() {
+            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => Provision::Existing,
+            Some(Err((_, code))) => {
+                return Err(Error::CannotCreate {
+                    topic: spec.name.clone(),
+                    cause: code.to_string(),
+                    command: spec.create_command(&self.settings().brokers, replicas),
+                });
+            }
+            _ => Provision::Created,
+        };
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        while self.partition_count(&spec.name)?.is_none() {
+            if Instant::now() > deadline {
+                return Err(Error::TimedOut(format!(
+                    "waiting for the new topic {}",
+                    spec.name
+                )));
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(provision)
+    }
+
+    /// [`Cluster::ensure_topic`] for a running role, which logs what it finds.
+    pub fn prepare_topic(&self, spec: &TopicSpec) -> Result<(), Error> {
+        if self.ensure_topic(spec)? == Provision::Existing {
+            // A role needs no permission to describe a topic's settings.
+            let state = self.inspect_topic(spec).ok().flatten();
+            state
+                .iter()
+                .flat_map(|state| &state.faults)
+                .for_each(|fault| tracing::warn!("{fault}"));
+        } else if self.embedded.is_none() {
+            tracing::info!(topic = spec.name, "created the topic");
+        }
+        Ok(())
+    }
+
+    /// `None` if the topic does not exist.
+    pub fn inspect_topic(&self, spec: &TopicSpec) -> Result<Option<TopicState>, Error> {
+        let Some(partitions) = self.partition_count(&spec.name)? else {
+            return Ok(None);
+        };
+        let mut faults = Vec::new();
+        if self.embedded.is_none() {
+            let resource = ResourceSpecifier::Topic(&spec.name);
+            let described = self.with_admin(|admin, options| {
+                block_on(admin.describe_configs([&resource], options))
+            })??;
+            faults.extend(
+                described
+                    .iter()
+                    .flatten()
+                    .flat_map(|configs| self.faults(spec, configs)),
+            );
+        }
+        Ok(Some(TopicState { partitions, faults }))
+    }
+
+    fn faults(&self, spec: &TopicSpec, configs: &ConfigResource) -> Vec<String> {
+        let value = |name| configs.get(name).and_then(|entry| entry.value.as_deref());
+        let fault = |name: &str, found: &str, harm: &str, wanted: &str| {
+            format!(
+                "{topic} has {name}={found}, so {harm}. Mend it with: kafka-configs.sh --bootstrap-server {} --alter --topic {topic} --add-config {name}={wanted}",
+                self.settings().brokers,
+                topic = spec.name,
+            )
+        };
+        let mut faults = Vec::new();
+        if let Some(limit) = value("max.message.bytes")
+            && limit
+                .parse()
+                .is_ok_and(|limit: usize| limit < spec.max_record_size)
+        {
+            let harm = "the largest events would be held up";
+            faults.push(fault(
+                "max.message.bytes",
+                limit,
+                harm,
+                &spec.max_record_size.to_string(),
+            ));
+        }
+        let policy = if spec.retention == Retention::Compacted {
+            "compact"
+        } else {
+            "delete"
+        };
+        if let Some(found) = value("cleanup.policy").filter(|found| *found != policy) {
+            faults.push(fault(
+                "cleanup.policy",
+                found,
+                "Kafka would remove records that hook needs",
+                policy,
+            ));
+        }
+        faults
+    }
+
+    /// Nothing empties an admin client's queue of log lines, so none is kept for long.
+    fn with_admin<T>(
+        &self,
+        call: impl FnOnce(&AdminClient<Quiet>, &AdminOptions) -> T,
+    ) -> Result<T, Error> {
+        let admin = self
+            .settings()
+            .admin()
+            .create_with_context(Quiet::default())?;
+        let options = AdminOptions::new()
+            .request_timeout(Some(2 * REQUEST_TIMEOUT))
+            .operation_timeout(Some(REQUEST_TIMEOUT));
+        let result = call(&admin, &options);
+        close(admin, Duration::ZERO);
+        Ok(result)
+    }
+}

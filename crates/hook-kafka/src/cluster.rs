@@ -1,0 +1,227 @@
+//! A handle on one Kafka cluster, shared by everything in the process.
+//!
+//! One thread watches whether the cluster can be reached and logs each change, so that an outage
+//! is one line however many clients suffer it.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rdkafka::{
+    ClientContext, Offset,
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    error::{KafkaError, RDKafkaErrorCode},
+    metadata::Metadata,
+};
+use tokio::sync::watch;
+
+use crate::{Error, Names, Partition, Settings, embedded::Broker, message::partition_list};
+
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The number of partitions of each topic.
+pub type Listing = BTreeMap<String, i32>;
+
+pub struct Cluster {
+    settings: Settings,
+    pub(crate) embedded: Option<Broker>,
+    inspector: BaseConsumer<Quiet>,
+    away: AtomicBool,
+    listing: watch::Sender<Option<Listing>>,
+}
+
+impl Cluster {
+    /// Does not wait for a connection.
+    pub fn connect(settings: Settings) -> Result<Arc<Self>, Error> {
+        Self::with_broker(settings, None)
+    }
+
+    pub(crate) fn with_broker(
+        settings: Settings,
+        embedded: Option<Broker>,
+    ) -> Result<Arc<Self>, Error> {
+        Ok(Arc::new(Self {
+            inspector: settings.inspector().create_with_context(Quiet::default())?,
+            settings,
+            embedded,
+            away: AtomicBool::new(false),
+            listing: watch::Sender::new(None),
+        }))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn names(&self) -> &Names {
+        &self.settings.names
+    }
+
+    /// Starts the watching thread, which ends with the last handle.
+    pub fn monitor(self: &Arc<Self>) {
+        let cluster = Arc::downgrade(self);
+        thread::spawn(move || monitor(&cluster));
+    }
+
+    /// Whether the monitor has found the cluster unreachable.
+    pub fn is_away(&self) -> bool {
+        self.away.load(Relaxed)
+    }
+
+    /// The monitor lists every topic for as long as a receiver lives.
+    pub fn watch_topics(&self) -> watch::Receiver<Option<Listing>> {
+        self.listing.subscribe()
+    }
+
+    pub fn list_topics(&self) -> Result<Listing, Error> {
+        Ok(listing_of(&self.metadata(None, REQUEST_TIMEOUT)?))
+    }
+
+    pub fn partitions_of(&self, topic: &str) -> Result<Vec<Partition>, Error> {
+        let count = self
+            .partition_count(topic)?
+            .ok_or_else(|| Error::NoSuchTopic(topic.to_owned()))?;
+        Ok(Partition::all(topic, count).collect())
+    }
+
+    pub(crate) fn partition_count(&self, topic: &str) -> Result<Option<i32>, Error> {
+        Ok(listing_of(&self.metadata(Some(topic), REQUEST_TIMEOUT)?).remove(topic))
+    }
+
+    /// The offset of the oldest record of each partition.
+    pub fn start_offsets(&self, partitions: &[Partition]) -> Result<Vec<i64>, Error> {
+        self.offsets(partitions, Offset::Beginning)
+    }
+
+    /// The high watermark of each partition, which lies past any open transaction.
+    pub fn end_offsets(&self, partitions: &[Partition]) -> Result<Vec<i64>, Error> {
+        self.offsets(partitions, Offset::End)
+    }
+
+    fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>, Error> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let wanted = partition_list(partitions.iter().map(|partition| (partition, which)));
+        let found = self.inspector.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
+        let offset = |partition: &Partition| {
+            partition
+                .offset_in(&found)
+                .ok_or_else(|| Error::Client(format!("{partition} has no leader")))
+        };
+        partitions.iter().map(offset).collect()
+    }
+
+    pub(crate) fn metadata(
+        &self,
+        topic: Option<&str>,
+        timeout: Duration,
+    ) -> Result<Metadata, Error> {
+        let metadata = self.inspector.fetch_metadata(topic, timeout);
+        // The real cause waits in the client's queue, behind its log lines.
+        self.inspector.poll(Duration::from_millis(1));
+        while metadata.is_err() && self.inspector.poll(Duration::from_millis(10)).is_some() {}
+        let cause = self.inspector.context().last_error.lock();
+        metadata.map_err(|error| Error::Unreachable {
+            brokers: self.settings.brokers.clone(),
+            cause: cause.clone().unwrap_or_else(|| error.to_string()),
+        })
+    }
+
+    fn probe(&self) -> Result<(), Error> {
+        if self.listing.is_closed() {
+            return self
+                .metadata(Some(&self.names().core()), PROBE_TIMEOUT)
+                .map(drop);
+        }
+        let listing = Some(listing_of(&self.metadata(None, PROBE_TIMEOUT)?));
+        if *self.listing.borrow() != listing {
+            self.listing.send_replace(listing);
+        }
+        Ok(())
+    }
+}
+
+fn monitor(cluster: &Weak<Cluster>) {
+    let reachable = metrics::gauge!("hook_kafka_reachable");
+    metrics::describe_gauge!(
+        "hook_kafka_reachable",
+        "1 while Kafka answers, otherwise 0."
+    );
+    while let Some(cluster) = cluster.upgrade() {
+        // One slow broker fails one probe.
+        let result = cluster.probe().or_else(|_| cluster.probe());
+        reachable.set(u8::from(result.is_ok()));
+        match (cluster.away.swap(result.is_err(), Relaxed), result) {
+            (false, Err(error)) => tracing::error!("{error}"),
+            (true, Ok(())) => tracing::info!("Kafka is reachable again"),
+            _ => {}
+        }
+        drop(cluster);
+        thread::sleep(PROBE_INTERVAL);
+    }
+}
+
+fn listing_of(metadata: &Metadata) -> Listing {
+    let topics = metadata
+        .topics()
+        .iter()
+        .filter(|topic| !topic.partitions().is_empty());
+    topics
+        .map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32))
+        .collect()
+}
+
+/// Keeps librdkafka's chatter at debug level, and remembers its last complaint.
+#[derive(Default)]
+pub(crate) struct Quiet {
+    last_error: Mutex<Option<String>>,
+}
+
+impl ClientContext for Quiet {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(target: "librdkafka", facility, "{message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(target: "librdkafka", "{reason}");
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.last_error.lock() = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for Quiet {}
+
+/// Makes a client context pass its logs and errors to the [`Quiet`] in one of its fields.
+macro_rules! quiet_through {
+    ($context:ty, $field:ident) => {
+        impl rdkafka::ClientContext for $context {
+            fn log(&self, level: rdkafka::config::RDKafkaLogLevel, facility: &str, message: &str) {
+                rdkafka::ClientContext::log(&self.$field, level, facility, message);
+            }
+
+            fn error(&self, error: rdkafka::error::KafkaError, reason: &str) {
+                rdkafka::ClientContext::error(&self.$field, error, reason);
+            }
+        }
+    };
+}
+pub(crate) use quiet_through;
+
+/// Closing a client can block for as long as Kafka is away, so it happens on another thread.
+pub(crate) fn close(client: impl Send + 'static, wait: Duration) {
+    let (closed, is_closed) = std::sync::mpsc::channel::<()>();
+    thread::spawn(move || drop((client, closed)));
+    let _ = is_closed.recv_timeout(wait);
+}

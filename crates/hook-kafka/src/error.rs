@@ -1,0 +1,46 @@
+use rdkafka::error::KafkaError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach Kafka at {brokers} (KAFKA_BROKERS): {cause}")]
+    Unreachable { brokers: String, cause: String },
+    #[error("cannot create the topic {topic}: {cause}. Create it with: {command}")]
+    CannotCreate {
+        topic: String,
+        cause: String,
+        command: String,
+    },
+    #[error("the topic {0} does not exist; `hook topics` creates hook's topics")]
+    NoSuchTopic(String),
+    #[error("Kafka did not take a record for {topic}: {cause}")]
+    NotWritten { topic: String, cause: String },
+    #[error("timed out {0}")]
+    TimedOut(String),
+    #[error("stopped")]
+    Stopped,
+    #[error(
+        "the embedded broker has no room left in {0}; use Kafka, or start afresh with `hook dev --reset`"
+    )]
+    EmbeddedFull(String),
+    #[error("Kafka client: {0}")]
+    Client(String),
+    /// A failure of the code that a stage runs.
+    #[error("{0}")]
+    Task(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    pub fn task(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Task(error.into())
+    }
+}
+
+impl From<KafkaError> for Error {
+    fn from(error: KafkaError) -> Self {
+        Self::Client(match error {
+            // The full text repeats the value, which may be a password.
+            KafkaError::ClientConfig(_, description, ..) => description,
+            other => other.to_string(),
+        })
+    }
+}

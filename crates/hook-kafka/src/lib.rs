@@ -1,0 +1,21 @@
+//! Everything that talks to Kafka. No other crate sees rdkafka; callers choose topics and keys.
+
+mod admin;
+mod cluster;
+pub mod embedded;
+mod error;
+mod message;
+mod reader;
+mod settings;
+pub mod stage;
+mod topics;
+mod writer;
+
+pub use admin::{Provision, TopicState};
+pub use cluster::{Cluster, Listing};
+pub use error::Error;
+pub use message::{Message, Partition};
+pub use reader::{Reader, Start};
+pub use settings::{Credentials, Settings, check_property, is_secret_property};
+pub use topics::{Names, Retention, TopicSpec, check_topic_name};
+pub use writer::{Acknowledgement, Refusal, WriteError, Writer};

@@ -1,0 +1,185 @@
+//! The transactional loop: read a batch, let each partition's task act on it, and commit its
+//! output, its state and its offsets together.
+//!
+//! A task's memory is only ever a copy of the state topic. After any failure or rebalance the
+//! tasks are dropped and restored, so nothing that was not committed survives.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Cluster, Error, Listing, Message, Partition, TopicSpec};
+
+mod assignment;
+mod membership;
+mod output;
+mod session;
+
+pub use output::Output;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const REPEAT_LOG_AFTER: Duration = Duration::from_secs(60);
+
+pub trait Stage {
+    type Task: Task;
+
+    /// The consumer group. Copies of one stage share it.
+    fn group(&self) -> String;
+
+    /// The compacted topic that holds the tasks' state.
+    fn state_topic(&self) -> TopicSpec;
+
+    /// The other topics that the tasks write.
+    fn output_topics(&self) -> Vec<TopicSpec>;
+
+    /// Picks the topics to read. Called again whenever the cluster's topics change.
+    fn inputs(&self, topics: &Listing) -> Vec<String>;
+
+    /// A task with no state yet.
+    fn task(&self, partition: &Partition) -> Self::Task;
+}
+
+/// The work on one input partition.
+pub trait Task {
+    /// Replays one [`Output::write_state`], oldest first.
+    fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Error>;
+
+    /// Every [`Task::restore`] has been made.
+    fn restored(&mut self) -> Result<(), Error>;
+
+    fn process(&mut self, message: &Message<'_>, output: &mut Output<'_>) -> Result<(), Error>;
+
+    /// When [`Task::advance`] next has work.
+    fn next_due(&self) -> Option<Timestamp>;
+
+    /// The partition has been read to its end, and the time is `now`.
+    fn advance(&mut self, now: Timestamp, output: &mut Output<'_>) -> Result<(), Error>;
+
+    /// Writes what the task has put off. The commit follows.
+    fn flush(&mut self, output: &mut Output<'_>) -> Result<(), Error>;
+
+    /// What was flushed is now committed.
+    fn committed(&mut self);
+}
+
+/// What a running stage tells the rest of the process.
+#[derive(Debug, Default)]
+pub struct Status {
+    working: AtomicBool,
+}
+
+impl Status {
+    pub fn readiness(&self, cluster: &Cluster) -> Result<(), &'static str> {
+        if cluster.is_away() {
+            Err("Kafka cannot be reached")
+        } else if self.working.load(Relaxed) {
+            Ok(())
+        } else {
+            Err("starting, or recovering from an error")
+        }
+    }
+
+    fn set_working(&self, working: bool) {
+        self.working.store(working, Relaxed);
+    }
+}
+
+/// Runs the stage on this thread until `stop`. `role` names it in logs and metrics.
+pub fn run<S: Stage>(
+    role: &'static str,
+    stage: &S,
+    cluster: &Arc<Cluster>,
+    status: &Status,
+    stop: &CancellationToken,
+) {
+    let context = session::Context {
+        stage,
+        cluster,
+        status,
+        stop,
+        // Copies that shared an id would fence each other for ever.
+        transactional_id: format!("{}.{}", stage.group(), uuid::Uuid::new_v4().simple()),
+        metrics: Metrics::new(role),
+    };
+    let mut logged: Option<(String, Instant)> = None;
+    while !stop.is_cancelled() {
+        let result = if cluster.is_away() {
+            Ok(())
+        } else {
+            session::run(&context)
+        };
+        status.set_working(false);
+        if let Err(error) = result {
+            context.metrics.restarts.increment(1);
+            let text = error.to_string();
+            let repeated = logged
+                .as_ref()
+                .is_some_and(|(last, at)| *last == text && at.elapsed() < REPEAT_LOG_AFTER);
+            // The cluster's monitor reports outages.
+            let reported =
+                cluster.is_away() || matches!(error, Error::Unreachable { .. } | Error::Stopped);
+            if !repeated && !reported {
+                tracing::error!("{role} will start over from its last commit: {text}");
+                logged = Some((text, Instant::now()));
+            }
+        }
+        for _ in (0..10).take_while(|_| !stop.is_cancelled()) {
+            thread::sleep(RETRY_PAUSE / 10);
+        }
+    }
+}
+
+struct Metrics {
+    role: &'static str,
+    restarts: metrics::Counter,
+    expired: metrics::Counter,
+    lag: metrics::Gauge,
+    restore_duration: metrics::Gauge,
+    commit_duration: metrics::Histogram,
+}
+
+impl Metrics {
+    fn new(role: &'static str) -> Self {
+        let name = |subject: &str| format!("hook_{role}_{subject}");
+        let counter = |subject, help: &'static str| {
+            metrics::describe_counter!(name(subject), help);
+            metrics::counter!(name(subject))
+        };
+        let gauge = |subject, help: &'static str| {
+            metrics::describe_gauge!(name(subject), help);
+            metrics::gauge!(name(subject))
+        };
+        metrics::describe_histogram!(
+            name("commit_duration_seconds"),
+            "Time to commit a transaction."
+        );
+        Self {
+            role,
+            restarts: counter(
+                "restarts_total",
+                "Times that work resumed from the last commit after an error.",
+            ),
+            expired: counter(
+                "expired_records_total",
+                "Input records that Kafka deleted before they were read.",
+            ),
+            lag: gauge(
+                "lag_records",
+                "Input records of this copy's partitions that are not yet read.",
+            ),
+            restore_duration: gauge(
+                "restore_duration_seconds",
+                "Time that the last restore of state took.",
+            ),
+            commit_duration: metrics::histogram!(name("commit_duration_seconds")),
+        }
+    }
+}

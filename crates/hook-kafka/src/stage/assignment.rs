@@ -1,0 +1,298 @@
+//! The partitions of one generation of the group, each with its restored task.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Instant,
+};
+
+use jiff::Timestamp;
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{Consumer, ConsumerGroupMetadata},
+};
+
+use super::{
+    Output, Stage, Task,
+    membership::Membership,
+    output::{StateHome, Transactions},
+    session::Context,
+};
+use crate::{
+    Error, Message, Partition, Reader, cluster::REQUEST_TIMEOUT, message::partition_list,
+    reader::STALL_TIMEOUT,
+};
+
+struct Slot<T> {
+    partition: Partition,
+    state: StateHome,
+    task: T,
+    next_offset: i64,
+    /// It has work in the open transaction.
+    touched: bool,
+}
+
+pub(super) struct Assignment<T> {
+    /// Sorted by partition.
+    slots: Vec<Slot<T>>,
+    generation: ConsumerGroupMetadata,
+}
+
+impl<T: Task> Assignment<T> {
+    /// Restores the tasks, and then starts fetching.
+    pub fn open<S: Stage<Task = T>>(
+        context: &Context<'_, S>,
+        membership: &Membership,
+        mut partitions: Vec<Partition>,
+    ) -> Result<Self, Error> {
+        let started = Instant::now();
+        let consumer = membership.consumer();
+        let generation = consumer.group_metadata().expect("the consumer has a group");
+        partitions.sort();
+        // First the offsets, which waits for the previous owner's last transaction. Only then
+        // is all of its state below the high watermark.
+        let committed = committed_offsets(context, membership, &partitions)?;
+        let starts = context.cluster.start_offsets(&partitions)?;
+        let ends = context.cluster.end_offsets(&partitions)?;
+        let state_partitions = context
+            .cluster
+            .partitions_of(&context.stage.state_topic().name)?;
+
+        let slot = |((partition, start), end): ((Partition, i64), i64)| {
+            // The offset notes where the state is, in case the state topic gains partitions.
+            let noted = partition
+                .find_in(&committed)
+                .and_then(|offset| offset.metadata().parse::<usize>().ok());
+            let home = noted.unwrap_or(partition.number as usize) % state_partitions.len();
+            let offset = partition.offset_in(&committed);
+            let next_offset = resume_at(context, &partition, offset, start, end);
+            Slot {
+                state: StateHome {
+                    partition: state_partitions[home].clone(),
+                    key_prefix: format!("{partition}/"),
+                },
+                task: context.stage.task(&partition),
+                touched: offset != Some(next_offset),
+                next_offset,
+                partition,
+            }
+        };
+        let slots = partitions
+            .into_iter()
+            .zip(starts)
+            .zip(ends)
+            .map(slot)
+            .collect();
+        let mut assignment = Self { slots, generation };
+        assignment.restore(context)?;
+
+        let slots = assignment.slots.iter();
+        consumer.assign(&partition_list(
+            slots.map(|slot| (&slot.partition, Offset::Offset(slot.next_offset))),
+        ))?;
+        let took = started.elapsed();
+        context.metrics.restore_duration.set(took);
+        tracing::info!(
+            partitions = assignment.slots.len(),
+            restore_ms = took.as_millis() as u64,
+            "{} is working",
+            context.metrics.role
+        );
+        Ok(assignment)
+    }
+
+    fn restore<S: Stage>(&mut self, context: &Context<'_, S>) -> Result<(), Error> {
+        let homes: BTreeSet<_> = self
+            .slots
+            .iter()
+            .map(|slot| slot.state.partition.clone())
+            .collect();
+        let mut tasks: HashMap<&[u8], &mut T> = HashMap::new();
+        for slot in &mut self.slots {
+            tasks.insert(slot.state.key_prefix.as_bytes(), &mut slot.task);
+        }
+        let stopped = || context.stop.is_cancelled();
+        Reader::read_all(
+            context.cluster,
+            &Vec::from_iter(homes),
+            stopped,
+            |message| {
+                let key = message.key().unwrap_or_default();
+                let prefix_length = key
+                    .split_inclusive(|byte| *byte == b'/')
+                    .take(2)
+                    .map(<[u8]>::len)
+                    .sum();
+                let (prefix, own_key) = key.split_at(prefix_length);
+                tasks
+                    .get_mut(prefix)
+                    .map_or(Ok(()), |task| task.restore(own_key, message.value()))
+            },
+        )?;
+        tasks.into_values().try_for_each(T::restored)
+    }
+
+    pub fn process(
+        &mut self,
+        message: &Message<'_>,
+        transaction: &mut Transactions,
+    ) -> Result<(), Error> {
+        let wanted = (message.topic(), message.partition());
+        let found = self
+            .slots
+            .binary_search_by(|slot| (&*slot.partition.topic, slot.partition.number).cmp(&wanted));
+        let slot = &mut self.slots[found.expect("only assigned partitions are fetched")];
+        slot.next_offset = message.offset() + 1;
+        slot.touched = true;
+        slot.task.process(
+            message,
+            &mut Output {
+                transaction,
+                state: &slot.state,
+            },
+        )
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.slots
+            .iter()
+            .filter_map(|slot| slot.task.next_due())
+            .min()
+    }
+
+    /// Lets time pass for the tasks that are due and have no backlog, and returns the total lag.
+    pub fn advance<S: Stage>(
+        &mut self,
+        context: &Context<'_, S>,
+        membership: &Membership,
+        transaction: &mut Transactions,
+    ) -> Result<Option<i64>, Error> {
+        let now = Timestamp::now();
+        let partitions: Vec<_> = self
+            .slots
+            .iter()
+            .map(|slot| slot.partition.clone())
+            .collect();
+        // A partition is between leaders. Its timers can wait, and the others' with them.
+        let Ok(ends) = context.cluster.end_offsets(&partitions) else {
+            return Ok(None);
+        };
+        let positions = membership.consumer().position()?;
+        let mut total_lag = 0;
+        for (slot, end) in self.slots.iter_mut().zip(ends) {
+            let position = slot
+                .partition
+                .offset_in(&positions)
+                .unwrap_or(0)
+                .max(slot.next_offset);
+            total_lag += (end - position).max(0);
+            if position >= end && slot.task.next_due().is_some_and(|due| due <= now) {
+                slot.touched = true;
+                slot.task.advance(
+                    now,
+                    &mut Output {
+                        transaction,
+                        state: &slot.state,
+                    },
+                )?;
+            }
+        }
+        Ok(Some(total_lag))
+    }
+
+    /// Commits every touched partition's offset, moved or not: that is what fences a copy that
+    /// has lost the partition. Returns whether there was anything to commit.
+    pub fn commit(
+        &mut self,
+        membership: &Membership,
+        transaction: &mut Transactions,
+    ) -> Result<bool, Error> {
+        let mut offsets = TopicPartitionList::new();
+        for slot in self.slots.iter_mut().filter(|slot| slot.touched) {
+            slot.task.flush(&mut Output {
+                transaction,
+                state: &slot.state,
+            })?;
+            let mut offset = offsets.add_partition(&slot.partition.topic, slot.partition.number);
+            offset.set_offset(Offset::Offset(slot.next_offset))?;
+            offset.set_metadata(slot.state.partition.number.to_string());
+        }
+        if offsets.count() == 0 {
+            return Ok(false);
+        }
+        transaction.commit(&offsets, &self.generation, membership)?;
+        for slot in self.slots.iter_mut().filter(|slot| slot.touched) {
+            slot.touched = false;
+            slot.task.committed();
+        }
+        Ok(true)
+    }
+}
+
+fn committed_offsets<S: Stage>(
+    context: &Context<'_, S>,
+    membership: &Membership,
+    partitions: &[Partition],
+) -> Result<TopicPartitionList, Error> {
+    let wanted = partition_list(
+        partitions
+            .iter()
+            .map(|partition| (partition, Offset::Invalid)),
+    );
+    if partitions.is_empty() {
+        return Ok(wanted);
+    }
+    let deadline = Instant::now() + STALL_TIMEOUT;
+    loop {
+        let found = membership
+            .consumer()
+            .committed_offsets(wanted.clone(), REQUEST_TIMEOUT)
+            .and_then(|found| {
+                found
+                    .elements()
+                    .iter()
+                    .try_for_each(|element| element.error())?;
+                Ok(found)
+            });
+        match found {
+            Ok(found) => return Ok(found),
+            Err(_) if context.stop.is_cancelled() => return Err(Error::Stopped),
+            Err(error) if Instant::now() > deadline => return Err(error.into()),
+            Err(_) => std::thread::sleep(REQUEST_TIMEOUT / 50),
+        }
+    }
+}
+
+fn resume_at<S: Stage>(
+    context: &Context<'_, S>,
+    partition: &Partition,
+    committed: Option<i64>,
+    start: i64,
+    end: i64,
+) -> i64 {
+    let role = context.metrics.role;
+    match committed {
+        Some(offset) if offset > end => {
+            tracing::warn!(
+                "{partition} ends before the committed offset, so it was made anew; {role} reads it from the start"
+            );
+            start
+        }
+        Some(offset) if offset < start => {
+            context.metrics.expired.increment((start - offset) as u64);
+            tracing::error!(
+                "Kafka deleted offsets {offset} to {} of {partition} before {role} read them; raise the topic's retention",
+                start - 1
+            );
+            start
+        }
+        Some(offset) => offset,
+        None => {
+            if start > 0 {
+                tracing::warn!(
+                    "{role} is new to {partition}, and Kafka has already deleted its first {start} offsets"
+                );
+            }
+            start
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The writing half of a stage: one transaction at a time.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use rdkafka::{
+    Message as _, TopicPartitionList,
+    consumer::{CommitMode, Consumer, ConsumerGroupMetadata},
+    error::KafkaError,
+    message::DeliveryResult,
+    producer::{BaseProducer, BaseRecord, Producer, ProducerContext, PurgeConfig},
+};
+use relay_core::record::Record;
+
+use super::membership::Membership;
+use crate::{
+    Cluster, Error, Message, Partition, WriteError,
+    cluster::{Quiet, close, quiet_through},
+    message::{Outgoing, outgoing},
+    settings::TRANSACTION_TIMEOUT,
+};
+
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
+/// rdkafka's own waiting is in steps of 100 ms, thirty times a whole transaction.
+const WAIT_STEP: Duration = Duration::from_micros(150);
+
+/// Where one task's state lives.
+pub(super) struct StateHome {
+    pub partition: Partition,
+    /// `<input topic>/<input partition>/`
+    pub key_prefix: String,
+}
+
+/// Takes what a task writes. All of it becomes visible at once, or none of it.
+pub struct Output<'a> {
+    pub(super) transaction: &'a mut Transactions,
+    pub(super) state: &'a StateHome,
+}
+
+impl Output<'_> {
+    pub fn send(&mut self, topic: &str, record: &Record) -> Result<(), Error> {
+        self.transaction.send(outgoing(topic, record, ()))
+    }
+
+    /// Sends a message on with its key, value and headers.
+    pub fn forward(&mut self, topic: &str, message: &Message<'_>) -> Result<(), Error> {
+        self.transaction.send(message.outgoing(topic))
+    }
+
+    /// `None` deletes the key.
+    pub fn write_state(&mut self, key: &[u8], payload: Option<&[u8]>) -> Result<(), Error> {
+        let key = [self.state.key_prefix.as_bytes(), key].concat();
+        let partition = &self.state.partition;
+        let record = BaseRecord::to(&partition.topic)
+            .partition(partition.number)
+            .key(&key[..]);
+        self.transaction.send(BaseRecord { payload, ..record })
+    }
+}
+
+/// The embedded broker only pretends to have transactions. It also cannot fail apart from this
+/// process, so there the writes and the offsets simply follow each other.
+pub(super) struct Transactions {
+    producer: Option<BaseProducer<Failures>>,
+    cluster: Arc<Cluster>,
+    open: bool,
+}
+
+impl Transactions {
+    pub fn new(cluster: &Arc<Cluster>, transactional_id: &str) -> Result<Self, Error> {
+        let id = cluster.embedded.is_none().then_some(transactional_id);
+        let producer = cluster
+            .settings()
+            .stage_producer(id)
+            .create_with_context(Failures::default())?;
+        let transactions = Self {
+            producer: Some(producer),
+            cluster: cluster.clone(),
+            open: false,
+        };
+        if id.is_some() {
+            // Also aborts whatever this copy's previous producer left open.
+            transactions
+                .producer()
+                .init_transactions(TRANSACTION_TIMEOUT)?;
+        }
+        Ok(transactions)
+    }
+
+    fn producer(&self) -> &BaseProducer<Failures> {
+        self.producer.as_ref().expect("present until dropped")
+    }
+
+    fn begin(&mut self) -> Result<(), Error> {
+        if !self.open && self.cluster.embedded.is_none() {
+            self.producer().begin_transaction()?;
+            self.open = true;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, record: Outgoing<'_, ()>) -> Result<(), Error> {
+        self.begin()?;
+        if let Some(broker) = &self.cluster.embedded {
+            broker.capacity().record_written(&record)?;
+        }
+        let topic = record.topic;
+        let sent = match self.producer().send(record) {
+            Err((error, record)) if WriteError::from(&error) == WriteError::Busy => {
+                self.wait_for_acknowledgements()?;
+                self.producer().send(record)
+            }
+            sent => sent,
+        };
+        sent.map_err(|(error, _)| self.explain(not_written(topic, &error)))
+    }
+
+    /// `generation` is the group's as it was when the partitions were assigned. The broker
+    /// refuses it once they have gone to another copy.
+    pub fn commit(
+        &mut self,
+        offsets: &TopicPartitionList,
+        generation: &ConsumerGroupMetadata,
+        membership: &Membership,
+    ) -> Result<(), Error> {
+        if self.cluster.embedded.is_some() {
+            self.wait_for_acknowledgements()?;
+            return Ok(membership.consumer().commit(offsets, CommitMode::Sync)?);
+        }
+        self.begin()?;
+        self.producer()
+            .send_offsets_to_transaction(offsets, generation, TRANSACTION_TIMEOUT)
+            .map_err(|error| self.explain(error.into()))?;
+        self.wait_for_acknowledgements()?;
+        self.producer().commit_transaction(TRANSACTION_TIMEOUT)?;
+        self.open = false;
+        Ok(())
+    }
+
+    /// Empties the producer's queue of acknowledgements and log lines.
+    pub fn tend(&self) {
+        for _ in 0..self.producer().in_flight_count().min(64) {
+            self.producer().poll(Duration::ZERO);
+        }
+    }
+
+    fn wait_for_acknowledgements(&self) -> Result<(), Error> {
+        let deadline = Instant::now() + TRANSACTION_TIMEOUT;
+        let producer = self.producer();
+        let mut waiting = producer.in_flight_count();
+        while waiting > 0 {
+            producer.poll(Duration::ZERO);
+            let before = std::mem::replace(&mut waiting, producer.in_flight_count());
+            if Instant::now() > deadline {
+                return Err(self.explain(Error::TimedOut(
+                    "waiting for Kafka's acknowledgements".to_owned(),
+                )));
+            }
+            if waiting == before {
+                thread::sleep(WAIT_STEP);
+            }
+        }
+        producer.context().first.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// A refused record spoils the transaction, and later calls then fail in vaguer words.
+    fn explain(&self, error: Error) -> Error {
+        self.tend();
+        self.producer()
+            .context()
+            .first
+            .lock()
+            .take()
+            .unwrap_or(error)
+    }
+}
+
+impl Drop for Transactions {
+    fn drop(&mut self) {
+        if self.open {
+            // Left open, it would hold up every reader until it timed out.
+            self.producer().purge(PurgeConfig::default().queue());
+            let _ = self.producer().flush(ABORT_TIMEOUT);
+            let _ = self.producer().abort_transaction(ABORT_TIMEOUT);
+        }
+        close(self.producer.take(), Duration::ZERO);
+    }
+}
+
+fn not_written(topic: &str, error: &KafkaError) -> Error {
+    let cause = match WriteError::from(error) {
+        WriteError::Refused(refusal) => refusal.to_string(),
+        _ => error.to_string(),
+    };
+    Error::NotWritten {
+        topic: topic.to_owned(),
+        cause,
+    }
+}
+
+#[derive(Default)]
+struct Failures {
+    quiet: Quiet,
+    first: Mutex<Option<Error>>,
+}
+
+quiet_through!(Failures, quiet);
+
+impl ProducerContext for Failures {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, message)) = result {
+            self.first
+                .lock()
+                .get_or_insert_with(|| not_written(message.topic(), error));
+        }
+    }
+}
