@@ -1,0 +1,141 @@
+//! Accepts connections, and keeps idle and stalled ones from crowding out the rest.
+
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use axum::Router;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tower::Service;
+
+use crate::{gateway::Peer, metrics};
+
+/// For a connection that has yet to bring a verified request.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
+/// The same, while the listener is full.
+const CROWDED_TIMEOUT: Duration = Duration::from_secs(1);
+/// Longer than the 60 s for which load balancers keep a connection, so that they close first.
+const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(75);
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// Bounds a request's head, and the size of one read.
+const BUFFER_SIZE: usize = 64 << 10;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+
+struct Shared {
+    router: Router,
+    slots: Arc<Semaphore>,
+    stop: CancellationToken,
+}
+
+/// Serves until `stop`, and then lets the requests under way finish.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    router: Router,
+    max_connections: u32,
+    stop: CancellationToken,
+) {
+    let slots = Arc::new(Semaphore::new(max_connections as usize));
+    let shared = Arc::new(Shared {
+        router,
+        slots: slots.clone(),
+        stop: stop.clone(),
+    });
+    let connections = metrics::connections();
+    let accept = async {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (stream, peer) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    // Out of file descriptors, most likely. Closing connections will free some.
+                    tracing::error!("cannot accept a connection: {error}");
+                    sleep(WATCH_INTERVAL).await;
+                    continue;
+                }
+            };
+            let (shared, connections) = (shared.clone(), connections.clone());
+            tokio::spawn(async move {
+                connections.increment(1);
+                serve_connection(stream, peer.ip(), &shared).await;
+                connections.decrement(1);
+                drop(slot);
+            });
+        }
+    };
+    stop.run_until_cancelled(accept).await;
+    drop(listener);
+    let _ = timeout(DRAIN_TIMEOUT, slots.acquire_many(max_connections)).await;
+}
+
+/// Watched on a slow tick, which is cheaper than a timer for each request.
+#[derive(Default)]
+struct Activity {
+    in_request: AtomicBool,
+    /// Requests answered with success.
+    successes: AtomicU64,
+    /// Requests answered at all.
+    replies: AtomicU64,
+}
+
+async fn serve_connection(stream: TcpStream, peer: IpAddr, shared: &Shared) {
+    let _ = stream.set_nodelay(true);
+    let activity = &Activity::default();
+    let service = service_fn(|mut request: http::Request<Incoming>| {
+        activity.in_request.store(true, Relaxed);
+        request.extensions_mut().insert(Peer(peer));
+        let response = shared.router.clone().call(request);
+        async move {
+            let Ok(response) = response.await;
+            activity.in_request.store(false, Relaxed);
+            activity.replies.fetch_add(1, Relaxed);
+            activity
+                .successes
+                .fetch_add(response.status().is_success().into(), Relaxed);
+            Ok::<_, Infallible>(response)
+        }
+    });
+    // With `half_close`, a request that has arrived is stored even if its sender hangs up.
+    let mut builder = http1::Builder::new();
+    builder
+        .half_close(true)
+        .max_buf_size(BUFFER_SIZE)
+        .header_read_timeout(None);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+
+    let (mut replies, mut idle_since, mut closing) = (0, Instant::now(), false);
+    while timeout(WATCH_INTERVAL, &mut connection).await.is_err() {
+        let proven = activity.successes.load(Relaxed) > 0;
+        let crowded = shared.slots.available_permits() == 0;
+        let replied = std::mem::replace(&mut replies, activity.replies.load(Relaxed)) != replies;
+        if replied || activity.in_request.load(Relaxed) {
+            idle_since = Instant::now();
+        }
+        let patience = match (proven, crowded) {
+            (false, true) => CROWDED_TIMEOUT,
+            _ if closing => CROWDED_TIMEOUT,
+            (true, false) => KEEP_ALIVE_TIMEOUT,
+            _ => STRANGER_TIMEOUT,
+        };
+        if idle_since.elapsed() >= patience {
+            return;
+        }
+        // A stranger that keeps its slot busy with refused requests must give way too.
+        if !closing && (shared.stop.is_cancelled() || crowded && !proven && replies > 0) {
+            closing = true;
+            connection.as_mut().graceful_shutdown();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What the sender is told.
+
+use std::fmt::Write;
+
+use axum::{body::Body, response::Response};
+use http::{HeaderValue, StatusCode, header};
+use relay_core::keys::EventId;
+
+use crate::Cause;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Rejection {
+    #[error("{0}")]
+    Unusable(String),
+    /// The same words for every cause.
+    #[error("the request could not be verified")]
+    Unauthorized(Cause),
+    #[error("this address may not post to this source")]
+    Forbidden,
+    #[error("no such source; webhooks go to /webhook/<source>")]
+    NotFound,
+    #[error("webhooks are sent with POST")]
+    WrongMethod,
+    #[error("the body arrived too slowly, or not in full")]
+    TooSlow,
+    #[error("the body is larger than this gateway accepts")]
+    TooLarge,
+    #[error("the content encoding must be gzip or none")]
+    UnknownEncoding,
+    #[error("too many large requests are under way; send it again later")]
+    Overloaded,
+    #[error("the event could not be stored; send it again later")]
+    NotStored,
+    #[error(
+        "the embedded broker of `hook dev` is full; use Kafka, or start afresh with `hook dev --reset`"
+    )]
+    EmbeddedFull,
+}
+
+impl Rejection {
+    /// The status, and the code that stands in the reply and in the metric's label.
+    pub fn classify(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Unusable(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::Unauthorized(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::UnknownEncoding => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unknown_encoding"),
+            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Self::NotStored | Self::EmbeddedFull => (StatusCode::SERVICE_UNAVAILABLE, "not_stored"),
+        }
+    }
+
+    pub fn response(&self) -> Response {
+        let (status, code) = self.classify();
+        let mut response = json(
+            status,
+            serde_json::json!({"error": code, "message": self.to_string()}).to_string(),
+        );
+        let extra = match status {
+            StatusCode::SERVICE_UNAVAILABLE => {
+                Some((header::RETRY_AFTER, HeaderValue::from_static("30")))
+            }
+            StatusCode::METHOD_NOT_ALLOWED => {
+                Some((header::ALLOW, HeaderValue::from_static("POST")))
+            }
+            _ => None,
+        };
+        response.headers_mut().extend(extra);
+        response
+    }
+}
+
+/// `status` is `accepted` or `duplicate`.
+pub(crate) fn stored(status: &str, ids: &[EventId]) -> Response {
+    let mut body = String::with_capacity(32 + 40 * ids.len());
+    body.extend([r#"{"status":""#, status, r#"","ids":["#]);
+    for (index, id) in ids.iter().enumerate() {
+        let separator = if index == 0 { "" } else { "," };
+        write!(body, r#"{separator}"{id}""#).expect("a string takes any text");
+    }
+    body.push_str("]}");
+    json(StatusCode::OK, body)
+}
+
+fn json(status: StatusCode, body: String) -> Response {
+    let mut response = Response::new(Body::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
+    response
+}

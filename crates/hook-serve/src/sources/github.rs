@@ -1,0 +1,125 @@
+//! GitHub: `X-Hub-Signature-256` holds an HMAC-SHA256 of the body. GitHub never retries.
+
+use jiff::Timestamp;
+use relay_core::signatures::{compute_hmac_sha256_hex, parse_github_signature};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::{
+    Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, ValidationError, header_value,
+    payload_token,
+};
+
+const SIGNATURE: &str = "x-hub-signature-256";
+const EVENT: &str = "x-github-event";
+/// A manual redelivery repeats it.
+const DELIVERY: &str = "x-github-delivery";
+
+pub struct GitHub;
+
+impl SourceHandler for GitHub {
+    fn source_name(&self) -> &str {
+        "github"
+    }
+
+    fn validate_request(
+        &self,
+        secrets: &Secrets,
+        request: &Request<'_>,
+    ) -> Result<(), ValidationError> {
+        let signature = parse_github_signature(request.required_header(SIGNATURE)?);
+        Ok(secrets.verify(&[request.body], signature.as_slice())?)
+    }
+
+    fn event_type(
+        &self,
+        headers: &HeaderMap,
+        payload: &Payload,
+    ) -> Result<String, ValidationError> {
+        let event = header_value(headers, EVENT)
+            .ok_or_else(|| ValidationError::lacks("the X-GitHub-Event header"))?;
+        Ok(match payload_token(payload, "action") {
+            Some(action) => [event, ".", &action].concat(),
+            None => event.to_owned(),
+        })
+    }
+
+    fn dedup_key(&self, headers: &HeaderMap, _: &Payload) -> Result<String, ValidationError> {
+        let delivery = header_value(headers, DELIVERY).map(str::to_owned);
+        delivery.ok_or_else(|| ValidationError::lacks("the X-GitHub-Delivery header"))
+    }
+
+    fn cooldown_key(&self, payload: &Payload) -> Option<String> {
+        // Issues and pull requests are numbered from one sequence.
+        let paths = ["pull_request.number", "issue.number", "ref"];
+        let subject = paths.iter().find_map(|path| payload_token(payload, path))?;
+        Some([&payload_token(payload, "repository.id")?, "-", &subject].concat())
+    }
+
+    fn descriptive_headers(&self) -> Vec<&str> {
+        vec![
+            EVENT,
+            DELIVERY,
+            "x-github-hook-id",
+            "x-github-hook-installation-target-id",
+            "x-github-hook-installation-target-type",
+            "x-github-enterprise-host",
+        ]
+    }
+
+    fn sample(&self, _: Timestamp) -> Draft {
+        let body = json!({
+            "action": "opened",
+            "number": 7,
+            "pull_request": {"id": 5007, "number": 7, "title": "Add a health check"},
+            "repository": {"id": 42, "full_name": "example/project"},
+        });
+        Draft {
+            event: Some("pull_request".to_owned()),
+            ..Draft::json(body.to_string())
+        }
+    }
+
+    fn sign(&self, secret: &str, draft: &mut Draft, _: Timestamp) -> Result<(), String> {
+        if !draft.headers.contains_key(EVENT) {
+            let event = draft
+                .event
+                .clone()
+                .ok_or("GitHub names the event in a header: add --event, as in --event push")?;
+            draft.default_header(EVENT, &event)?;
+        }
+        draft.default_header(DELIVERY, &Uuid::new_v4().to_string())?;
+        let signature = compute_hmac_sha256_hex(secret.as_bytes(), &draft.body);
+        draft.default_header(SIGNATURE, &format!("sha256={signature}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{check_vectors, entity_of};
+
+    #[tokio::test]
+    async fn passes_its_vectors() {
+        check_vectors("github").await;
+    }
+
+    #[test]
+    fn the_entity_is_the_pull_request_issue_or_branch() {
+        let entity = |json| entity_of(&GitHub, json);
+        assert_eq!(
+            entity(r#"{"repository":{"id":1},"pull_request":{"number":7}}"#).unwrap(),
+            "1-7"
+        );
+        assert_eq!(
+            entity(r#"{"repository":{"id":1},"issue":{"number":7}}"#).unwrap(),
+            "1-7"
+        );
+        assert_eq!(
+            entity(r#"{"repository":{"id":1},"ref":"refs/heads/a"}"#).unwrap(),
+            "1-refs/heads/a"
+        );
+        assert_eq!(entity(r#"{"repository":{"id":1}}"#), None);
+        assert_eq!(entity(r#"{"issue":{"number":7}}"#), None);
+    }
+}

@@ -1,0 +1,106 @@
+//! Linear: `Linear-Signature` holds an HMAC-SHA256 of the body, and the body holds the time.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use relay_core::signatures::{Key, compute_hmac_sha256_hex, decode_hex};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::{
+    Cause, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, ValidationError,
+    header_value, payload_token,
+};
+
+const SIGNATURE: &str = "linear-signature";
+const DELIVERY: &str = "linear-delivery";
+/// Milliseconds. The `Linear-Timestamp` header is not signed.
+const TIMESTAMP: &str = "webhookTimestamp";
+
+pub struct Linear;
+
+impl SourceHandler for Linear {
+    fn source_name(&self) -> &str {
+        "linear"
+    }
+
+    fn validate_request(
+        &self,
+        secrets: &Secrets,
+        request: &Request<'_>,
+    ) -> Result<(), ValidationError> {
+        let signature = decode_hex(request.required_header(SIGNATURE)?);
+        secrets.verify(&[request.body], signature.as_slice())?;
+        let signed_at = payload_token(request.payload()?, TIMESTAMP)
+            .and_then(|millis| Timestamp::from_millisecond(millis.parse().ok()?).ok())
+            .ok_or(Cause::missing("the webhookTimestamp field"))?;
+        Ok(request.check_timestamp(signed_at)?)
+    }
+
+    fn event_type(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
+        let kind = payload_token(payload, "type")
+            .ok_or_else(|| ValidationError::lacks("the type field"))?;
+        Ok(match payload_token(payload, "action") {
+            Some(action) => format!("{kind}.{action}"),
+            None => kind.into_owned(),
+        })
+    }
+
+    fn dedup_key(&self, headers: &HeaderMap, _: &Payload) -> Result<String, ValidationError> {
+        let delivery = header_value(headers, DELIVERY).map(str::to_owned);
+        delivery.ok_or_else(|| ValidationError::lacks("the Linear-Delivery header"))
+    }
+
+    fn cooldown_key(&self, payload: &Payload) -> Option<String> {
+        payload_token(payload, "data.id").map(String::from)
+    }
+
+    fn descriptive_headers(&self) -> Vec<&str> {
+        vec!["linear-event", DELIVERY]
+    }
+
+    /// Retries are reported to keep the first timestamp, and the last comes after seven hours.
+    fn tolerance(&self) -> Option<Duration> {
+        Some(Duration::from_hours(8))
+    }
+
+    fn keys(&self, secret: &str) -> Result<Vec<Key>, String> {
+        super::prefixed_keys(secret, "lin_wh_")
+    }
+
+    fn sample(&self, now: Timestamp) -> Draft {
+        let body = json!({
+            "action": "create",
+            "type": "Issue",
+            "data": {"id": Uuid::new_v4().to_string(), "identifier": "EX-7", "title": "Add a health check"},
+            TIMESTAMP: now.as_millisecond(),
+        });
+        Draft::json(body.to_string())
+    }
+
+    fn sign(&self, secret: &str, draft: &mut Draft, now: Timestamp) -> Result<(), String> {
+        draft.replace_field(TIMESTAMP, &now.as_millisecond().to_string());
+        draft.default_header(DELIVERY, &Uuid::new_v4().to_string())?;
+        draft.default_header(
+            SIGNATURE,
+            &compute_hmac_sha256_hex(secret.as_bytes(), &draft.body),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{check_vectors, entity_of};
+
+    #[tokio::test]
+    async fn passes_its_vectors() {
+        check_vectors("linear").await;
+    }
+
+    #[test]
+    fn the_entity_is_the_data_if_there_is_any() {
+        assert_eq!(entity_of(&Linear, r#"{"data":{"id":"a"}}"#).unwrap(), "a");
+        assert_eq!(entity_of(&Linear, r#"{"type":"OAuthApp"}"#), None);
+    }
+}
