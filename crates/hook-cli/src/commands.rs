@@ -1,0 +1,40 @@
+//! Chooses what to run.
+
+use anyhow::Result;
+use hook_kafka::Cluster;
+use hook_serve::Registry;
+
+use crate::{
+    args::{Args, Command},
+    dev, logging,
+    roles::{Process, Role},
+    settings::Loader,
+};
+
+mod check;
+pub mod send;
+pub mod tail;
+pub mod topics;
+
+pub async fn run(args: Args, registry: Registry) -> Result<()> {
+    let loader = Loader {
+        registry,
+        file: args.config,
+        overrides: args.command.overrides(),
+    };
+    let settings = loader.load()?;
+    logging::start(&settings.log);
+    let roles: &[Role] = match args.command {
+        Command::Run(_) => Role::ALL,
+        Command::Serve(_) => &[Role::Serve],
+        Command::Relay(_) => &[Role::Relay],
+        Command::Dev { reset, .. } => return dev::run(settings, &loader, reset).await,
+        Command::Send(args) => return send::run(args, settings).await,
+        Command::Tail(args) => return tail::run(&args, settings),
+        Command::Topics { json } => return topics::run(&settings, json),
+        Command::Check { json } => return check::run(&settings, json),
+    };
+    let cluster = Cluster::connect(settings.kafka.clone())?;
+    let process = Process::start(roles, &settings, &cluster).await?;
+    process.run(|| Ok(loader.load()?)).await.map(drop)
+}

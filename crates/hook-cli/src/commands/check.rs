@@ -1,0 +1,158 @@
+//! `hook check`
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use hook_kafka::Cluster;
+use hook_serve::spool;
+use serde::Serialize;
+
+use crate::{
+    settings::{Effective, Settings},
+    terminal,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Note,
+    Problem,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    level: Level,
+    text: String,
+}
+
+#[derive(Serialize)]
+struct Checked<'a> {
+    settings: Vec<&'a Effective>,
+    findings: Vec<Finding>,
+}
+
+pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
+    // The defaults of dozens of sources would bury the rest.
+    let is_telling = |setting: &&Effective| {
+        setting.origin.is_some()
+            || !setting.value.is_empty() && !setting.key.starts_with("sources.")
+    };
+    let mut checked = Checked {
+        settings: settings.effective.iter().filter(is_telling).collect(),
+        findings: Vec::new(),
+    };
+    checked.sources(settings);
+    if let Err(error) = checked.kafka(settings) {
+        checked.add(Level::Problem, error);
+    }
+    checked.spool(settings);
+
+    if as_json {
+        terminal::print_json(&checked)?;
+    } else {
+        checked.print()?;
+    }
+    let problems = checked
+        .findings
+        .iter()
+        .filter(|finding| finding.level == Level::Problem)
+        .count();
+    ensure!(problems == 0, "problems found: {problems}");
+    Ok(())
+}
+
+impl Checked<'_> {
+    fn add(&mut self, level: Level, text: impl ToString) {
+        self.findings.push(Finding {
+            level,
+            text: text.to_string(),
+        });
+    }
+
+    fn sources(&mut self, settings: &Settings) {
+        let enabled: Vec<_> = settings
+            .sources
+            .iter()
+            .filter(|source| source.is_enabled())
+            .map(|source| &*source.name)
+            .collect();
+        if enabled.is_empty() {
+            self.add(
+                Level::Note,
+                "no source has a secret; set one, such as HMAC_SECRET_GITHUB",
+            );
+        } else {
+            self.add(
+                Level::Ok,
+                format!("enabled sources: {}", enabled.join(", ")),
+            );
+        }
+        settings
+            .warnings
+            .iter()
+            .for_each(|warning| self.add(Level::Note, warning));
+    }
+
+    fn kafka(&mut self, settings: &Settings) -> Result<(), hook_kafka::Error> {
+        let cluster = Cluster::connect(settings.kafka.clone())?;
+        cluster.list_topics()?;
+        self.add(
+            Level::Ok,
+            format!("Kafka answers at {}", settings.kafka.brokers),
+        );
+        for spec in super::topics::wanted(settings) {
+            match cluster.inspect_topic(&spec)? {
+                None => self.add(Level::Note, format!("{} does not exist yet; `hook topics`, or the role that needs it, creates it", spec.name)),
+                Some(state) if state.faults.is_empty() => self.add(Level::Ok, format!("{} has {} partitions", spec.name, state.partitions)),
+                Some(state) => state.faults.iter().for_each(|fault| self.add(Level::Problem, fault)),
+            }
+        }
+        Ok(())
+    }
+
+    fn spool(&mut self, settings: &Settings) {
+        let holdings = match spool::inspect(&settings.serve.spool_dir) {
+            Ok(holdings) if holdings.is_empty() => {
+                return self.add(Level::Ok, "the spool is empty");
+            }
+            Ok(holdings) => holdings,
+            Err(error) => return self.add(Level::Problem, error),
+        };
+        for spool::Holding {
+            name,
+            refusal,
+            records,
+            ..
+        } in holdings
+        {
+            let topic = settings.kafka.names.prefixed(&name);
+            match refusal {
+                None => self.add(Level::Note, format!("spooled records waiting for {topic}: {records}")),
+                Some(reason) => self.add(Level::Problem, format!("spooled records that Kafka refuses for {topic}: {records}, because {reason}; they drain once that is mended")),
+            }
+        }
+    }
+
+    fn print(&self) -> io::Result<()> {
+        let row = |setting: &&Effective| {
+            [
+                setting.key.clone(),
+                setting.value.clone(),
+                setting.origin.clone().unwrap_or("default".to_owned()),
+            ]
+        };
+        terminal::print_table(["setting", "value", "from"], self.settings.iter().map(row))?;
+        writeln!(io::stdout())?;
+        self.findings
+            .iter()
+            .try_for_each(|Finding { level, text }| {
+                let level = match level {
+                    Level::Ok => "ok",
+                    Level::Note => "note",
+                    Level::Problem => "PROBLEM",
+                };
+                writeln!(io::stdout(), "{level:8} {}", terminal::printable(text))
+            })
+    }
+}

@@ -1,0 +1,49 @@
+//! The `hook` command: parses, wires and picks exit codes.
+//!
+//! A program with providers of its own calls [`main`] with its [`Registry`].
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+use hook_serve::Registry;
+
+mod args;
+mod commands;
+mod dev;
+mod logging;
+mod ops;
+mod roles;
+mod settings;
+mod terminal;
+
+/// It also replaces `malloc`, for librdkafka.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The command line or the settings are wrong. clap exits with the same.
+const USAGE: u8 = 2;
+
+pub fn main(registry: Registry) -> ExitCode {
+    let args = args::Args::parse();
+    let runtime = tokio::runtime::Runtime::new().expect("cannot start threads");
+    let result = runtime.block_on(commands::run(args, registry));
+    // A call into Kafka may be blocked for as long as Kafka is away.
+    runtime.shutdown_background();
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has what it wanted, as with `hook tail | head`.
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            if error.is::<settings::Mistakes>() {
+                USAGE.into()
+            } else {
+                ExitCode::FAILURE
+            }
+        }
+    }
+}

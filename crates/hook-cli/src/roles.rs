@@ -1,0 +1,211 @@
+//! Starts the roles of one process, and stops them under one deadline.
+//!
+//! A role that ends before it is told to stops the process with an error.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use axum::Router;
+use hook_kafka::{
+    Cluster,
+    stage::{self, Stage},
+};
+use hook_relay::Relay;
+use hook_serve::Server;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinSet,
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    ops::{Ops, Probe},
+    settings::Settings,
+};
+
+/// Inside Kubernetes' usual grace of 30 s.
+const STOP_TIMEOUT: Duration = Duration::from_secs(23);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Serve,
+    Relay,
+}
+
+impl Role {
+    pub const ALL: &[Self] = &[Self::Serve, Self::Relay];
+
+    /// Each has its own, so that they start side by side on one host.
+    fn default_ops_port(self) -> u16 {
+        9464 + self as u16
+    }
+}
+
+pub struct Process {
+    pub ops_address: SocketAddr,
+    pub serve_address: Option<SocketAddr>,
+    server: Option<hook_serve::Handle>,
+    /// Each returns how many records it left in a spool.
+    roles: JoinSet<u64>,
+    probes: Vec<Probe>,
+    stop: CancellationToken,
+}
+
+pub struct Started {
+    pub process: Process,
+    ops: Ops,
+    signals: Signals,
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl Process {
+    pub async fn start(
+        roles: &[Role],
+        settings: &Settings,
+        cluster: &Arc<Cluster>,
+    ) -> Result<Started> {
+        let signals = Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        };
+        // The usual soft limit of 1,024 is far below serve.max_connections.
+        let _ = rlimit::increase_nofile_limit(1 << 20);
+        settings
+            .warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        let default_ops = SocketAddr::from((Ipv4Addr::LOCALHOST, roles[0].default_ops_port()));
+        let ops = Ops::bind(settings.ops_listen.unwrap_or(default_ops)).await?;
+        let mut process = Self {
+            ops_address: ops.address(),
+            serve_address: None,
+            server: None,
+            roles: JoinSet::new(),
+            probes: Vec::new(),
+            stop: CancellationToken::new(),
+        };
+        cluster.monitor();
+        for role in roles {
+            match role {
+                Role::Serve => process.start_serve(settings, cluster).await?,
+                Role::Relay => process.start_stage(
+                    "relay",
+                    Relay::new(settings.relay.clone(), cluster.settings()),
+                    cluster,
+                ),
+            }
+        }
+        tracing::info!(address = %process.ops_address, "serving /healthz, /readyz and /metrics");
+        Ok(Started {
+            process,
+            ops,
+            signals,
+        })
+    }
+
+    async fn start_serve(&mut self, settings: &Settings, cluster: &Arc<Cluster>) -> Result<()> {
+        let sources = settings.sources();
+        let enabled = sources.enabled().count();
+        let server = Server::bind(&settings.serve, sources, cluster).await?;
+        tracing::info!(address = %server.address(), sources = enabled, "receiving webhooks");
+        if enabled == 0 {
+            tracing::warn!(
+                "no source has a secret, so every request is refused; set one, such as HMAC_SECRET_GITHUB"
+            );
+        }
+        let handle = server.handle();
+        (self.serve_address, self.server) = (Some(server.address()), Some(server.handle()));
+        self.probes.push(Probe {
+            role: "serve",
+            check: Box::new(move || handle.readiness()),
+        });
+        self.roles
+            .spawn(server.run(Router::new(), self.stop.clone()));
+        Ok(())
+    }
+
+    fn start_stage(
+        &mut self,
+        role: &'static str,
+        stage: impl Stage + Send + 'static,
+        cluster: &Arc<Cluster>,
+    ) {
+        let status = Arc::new(stage::Status::default());
+        let (probed_status, probed_cluster) = (status.clone(), cluster.clone());
+        self.probes.push(Probe {
+            role,
+            check: Box::new(move || Ok(probed_status.readiness(&probed_cluster)?)),
+        });
+        let (cluster, stop) = (cluster.clone(), self.stop.clone());
+        self.roles.spawn_blocking(move || {
+            stage::run(role, &stage, &cluster, &status, &stop);
+            0
+        });
+    }
+
+    fn reload(&self, settings: Result<Settings>) {
+        match (settings, &self.server) {
+            (Err(error), _) => tracing::error!("the old settings stay in effect: {error:#}"),
+            (Ok(settings), Some(server)) => {
+                settings
+                    .warnings
+                    .iter()
+                    .for_each(|warning| tracing::warn!("{warning}"));
+                server.reload(settings.sources());
+                tracing::info!("reloaded the sources and their secrets");
+            }
+            (Ok(_), None) => tracing::info!("this role has nothing to reload"),
+        }
+    }
+}
+
+impl Started {
+    /// Runs until SIGTERM or Ctrl-C, and returns how many records are then waiting in the spool.
+    pub async fn run(self, load_settings: impl Fn() -> Result<Settings>) -> Result<u64> {
+        let Self {
+            mut process,
+            ops,
+            mut signals,
+        } = self;
+        let probes = std::mem::take(&mut process.probes);
+        let mut ops = AbortOnDropHandle::new(tokio::spawn(ops.run(probes, process.stop.clone())));
+        let outcome = loop {
+            tokio::select! {
+                _ = signals.terminate.recv() => break Ok(()),
+                _ = signals.interrupt.recv() => break Ok(()),
+                _ = signals.hangup.recv() => process.reload(load_settings()),
+                ended = process.roles.join_next() => break Err(anyhow!("a role ended by itself: {ended:?}")),
+                ended = &mut ops => break Err(anyhow!("the ops listener ended by itself: {ended:?}")),
+            }
+        };
+        tracing::info!("stopping");
+        process.stop.cancel();
+        let all_stopped = async {
+            let mut waiting = 0;
+            while let Some(left) = process.roles.join_next().await {
+                waiting += left?;
+            }
+            anyhow::Ok(waiting)
+        };
+        let waiting = tokio::select! {
+            stopped = tokio::time::timeout(STOP_TIMEOUT, all_stopped) => stopped.context("gave up waiting for the roles; nothing that was acknowledged is lost")??,
+            _ = signals.interrupt.recv() => return Err(anyhow!("interrupted again; nothing that was acknowledged is lost")),
+        };
+        if waiting > 0 {
+            tracing::warn!(
+                "{waiting} records stay in the spool, and drain when hook next starts on this data_dir"
+            );
+        }
+        outcome.map(|()| waiting)
+    }
+}

@@ -1,0 +1,226 @@
+//! Reads and checks every setting, and gives each component its own.
+//!
+//! Each setting is declared once, where it is read, with its default and its description.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use hook_kafka::check_topic_name;
+use hook_serve::{Registry, Source, Sources};
+use ipnet::IpNet;
+
+mod dotenv;
+mod kafka;
+mod layers;
+mod parse;
+mod section;
+mod sources;
+mod variables;
+
+pub use section::{Effective, Mistakes};
+pub use sources::SourceSettings;
+pub use variables::read_text;
+
+use section::{Report, Section};
+use variables::Variables;
+
+/// Kafka's default `socket.request.max.bytes` takes the records of bodies up to this.
+const BODY_FOR_DEFAULT_BROKERS: u64 = 32 << 20;
+
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub public_url: Option<String>,
+    pub ops_listen: Option<SocketAddr>,
+    pub log: Log,
+    pub kafka: hook_kafka::Settings,
+    pub serve: hook_serve::Settings,
+    pub relay: hook_relay::Settings,
+    pub sources: Vec<SourceSettings>,
+    trusted_proxies: Vec<IpNet>,
+    max_body: usize,
+    /// Every setting that was read, with secrets hidden.
+    pub effective: Vec<Effective>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Log {
+    pub format: LogFormat,
+    pub filter: String,
+}
+
+#[derive(Clone, Copy)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub struct Loader {
+    pub registry: Registry,
+    pub file: Option<PathBuf>,
+    /// From flags, as (key, flag, value).
+    pub overrides: Vec<(&'static str, &'static str, String)>,
+}
+
+impl Loader {
+    pub fn load(&self) -> Result<Settings, Mistakes> {
+        let report = Report::default();
+        self.load_from(&Variables::of_process(&report), &report)
+    }
+
+    fn load_from(&self, variables: &Variables<'_>, report: &Report) -> Result<Settings, Mistakes> {
+        let table =
+            layers::merge(self, variables, report).map_err(|mistake| report.abandon(mistake))?;
+        let mut settings = Settings::read(Section::root(table, report), variables, &self.registry);
+        (settings.effective, settings.warnings) = report.finish()?;
+        Ok(settings)
+    }
+}
+
+impl Settings {
+    fn read(mut root: Section<'_>, variables: &Variables<'_>, registry: &Registry) -> Self {
+        let data_dir: PathBuf = root
+            .get(
+                "data_dir",
+                ".hook",
+                parse::text,
+                "Holds the spool, which must last, and scratch files.",
+            )
+            .into();
+        let public_url = root.optional(
+            "public_url",
+            parse::base_url,
+            "Where providers reach hook, for schemes that sign the URL.",
+        );
+        let ops_listen = root.optional("ops_listen", parse::address, "Serves /healthz, /readyz and /metrics. By default 127.0.0.1, on port 9464 for `serve`, `run` and `dev`, and 9465 for `relay`.");
+        let log = Log {
+            format: root.get("log_format", "text", parse::log_format, "`text` or `json`."),
+            filter: root.get(
+                "log_level",
+                "info",
+                parse::log_filter,
+                "A level, or a list such as `info,librdkafka=debug`.",
+            ),
+        };
+
+        let mut section = root.child("serve");
+        let serve = hook_serve::Settings {
+            listen: section.get("listen", "0.0.0.0:8080", parse::address, "Receives webhooks."),
+            max_connections: section.get("max_connections", "16384", parse::number(1..=1_000_000), "Further connections wait, and idle ones that have brought no verified request are closed."),
+            spool_dir: data_dir.join("spool"),
+            spool_max: section.get("spool_max", "1GiB", parse::size(1..=u64::MAX), "The most that the spool holds, after compression."),
+        };
+        let max_body = section.get("max_body", "25MiB", parse::size(1..=256 << 20), "The largest body, before or after inflating. It also sizes the Kafka clients and new topics, so give every role the same.");
+        if max_body > BODY_FOR_DEFAULT_BROKERS {
+            section.warn(
+                "max_body",
+                "the brokers' socket.request.max.bytes must be more than three times this",
+            );
+        }
+        let trusted_proxies = section.list(
+            "trusted_proxies",
+            "",
+            parse::network,
+            "Proxies whose `X-Forwarded-For` is believed.",
+        );
+        drop(section);
+
+        let kafka = kafka::read(root.child("kafka"), variables, max_body as usize);
+
+        let mut section = root.child("relay");
+        let topic = |name: &str| Ok(check_topic_name(name).map(|()| name.to_owned())?);
+        let dedup_window = section.get(
+            "dedup_window",
+            "31d",
+            parse::duration,
+            "How long an event's copies are dropped.",
+        );
+        let topics = section.list(
+            "topics",
+            "",
+            topic,
+            "The topics to read. By default every source topic, new ones too.",
+        );
+        let output_topic = section.optional(
+            "output_topic",
+            topic,
+            "The topic to write. By default `<prefix>.core`.",
+        );
+        let output_topic = output_topic.unwrap_or_else(|| kafka.names.core());
+        if let Some(looped) = topics
+            .iter()
+            .find(|topic| [&output_topic, &kafka.names.dlq()].contains(topic))
+        {
+            section.mistake(
+                "topics",
+                format!("the relay writes to {looped}, so it cannot also read it"),
+            );
+        }
+        let sources = sources::read(root.child("sources"), variables, registry, dedup_window);
+        let owner = kafka
+            .names
+            .source_of(&output_topic)
+            .filter(|name| sources.iter().any(|source| source.name == *name));
+        if owner.is_some()
+            || output_topic == kafka.names.dlq()
+            || output_topic.starts_with(&kafka.names.internal(""))
+        {
+            section.mistake(
+                "output_topic",
+                format!("hook uses {output_topic} for something else"),
+            );
+        }
+        let relay = hook_relay::Settings {
+            topics,
+            output_topic,
+            default_policy: hook_relay::Policy {
+                dedup_window,
+                cooldown: None,
+            },
+            policies: sources
+                .iter()
+                .map(|source| (source.name.clone(), source.policy))
+                .collect(),
+            scratch_dir: data_dir.join("scratch"),
+        };
+
+        let (effective, warnings, max_body) = (Vec::new(), Vec::new(), max_body as usize);
+        Self {
+            data_dir,
+            public_url,
+            ops_listen,
+            log,
+            kafka,
+            serve,
+            relay,
+            sources,
+            trusted_proxies,
+            max_body,
+            effective,
+            warnings,
+        }
+    }
+
+    pub fn sources(&self) -> Sources {
+        let mut sources = Sources::new(self.sources.iter().map(Source::from), self.max_body);
+        sources.public_url.clone_from(&self.public_url);
+        sources.trusted_proxies.clone_from(&self.trusted_proxies);
+        sources
+    }
+
+    /// Finds a source by a name as it was typed.
+    pub fn source(&self, name: &str) -> anyhow::Result<&SourceSettings> {
+        let names = self.sources.iter().map(|source| source.name.as_str());
+        let found = self
+            .sources
+            .iter()
+            .find(|source| source.name.eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            anyhow::anyhow!(
+                "there is no source {name:?}{}",
+                section::suggestion(name, names)
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,156 @@
+//! The environment over `.env`, and the secrets that they hold.
+
+use std::{collections::BTreeMap, env, fs, path::Path};
+
+use secrecy::SecretString;
+
+use super::{
+    dotenv,
+    section::{Effective, Report},
+};
+
+const DOTENV: &str = ".env";
+/// `HOOK_` variables that are no key of the settings file. `HOOK_BIN` belongs to the scripts.
+const NOT_SETTINGS: &[&str] = &["HOOK_CONFIG", "HOOK_BIN"];
+
+/// Reads UTF-8, or whatever a byte-order mark announces, as Windows tools write.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let bytes =
+        fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        return Err(format!("{} is not UTF-8; save it as UTF-8", path.display()));
+    }
+    Ok(text.into_owned())
+}
+
+pub(super) struct Variables<'a> {
+    /// Each value, and whether it comes from `.env`.
+    values: BTreeMap<String, (String, bool)>,
+    report: &'a Report,
+}
+
+impl<'a> Variables<'a> {
+    pub fn of_process(report: &'a Report) -> Self {
+        let file = Some(Path::new(DOTENV))
+            .filter(|path| path.is_file())
+            .map(read_text)
+            .transpose();
+        let file = file
+            .map_err(|mistake| report.mistake(mistake))
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        let environment = env::vars_os().filter_map(|(name, value)| {
+            Some((
+                name.into_string().ok()?,
+                value.to_string_lossy().into_owned(),
+            ))
+        });
+        Self::new(&file, environment, report)
+    }
+
+    pub fn new(
+        dotenv: &str,
+        environment: impl IntoIterator<Item = (String, String)>,
+        report: &'a Report,
+    ) -> Self {
+        let mut values = BTreeMap::new();
+        for entry in dotenv::parse(dotenv) {
+            match entry {
+                Ok((name, value)) => drop(values.insert(name, (value, true))),
+                Err(mistake) => report.mistake(format!("{DOTENV}, {mistake}")),
+            }
+        }
+        // A shell that reads a file with CRLF leaves the CR in the value.
+        let trimmed = |value: String| value.trim_end_matches(['\r', '\n']).to_owned();
+        values.extend(
+            environment
+                .into_iter()
+                .map(|(name, value)| (name, (trimmed(value), false))),
+        );
+        Self { values, report }
+    }
+
+    /// An empty variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values
+            .get(name)
+            .map(|(value, _)| value.as_str())
+            .filter(|value| !value.is_empty())
+    }
+
+    pub fn is_empty_but_set(&self, name: &str) -> bool {
+        self.values.contains_key(name) && self.get(name).is_none()
+    }
+
+    pub fn names_starting<'s>(&'s self, prefix: &'s str) -> impl Iterator<Item = &'s str> {
+        self.values
+            .keys()
+            .map(String::as_str)
+            .filter(move |name| name.starts_with(prefix))
+    }
+
+    fn origin(&self, name: &str) -> String {
+        if self.values[name].1 {
+            format!("{name} in {DOTENV}")
+        } else {
+            name.to_owned()
+        }
+    }
+
+    /// The variables that set a key of the settings file, as (name, origin, value).
+    pub fn settings(&self) -> impl Iterator<Item = (&str, String, &str)> {
+        let names = self
+            .names_starting("HOOK_")
+            .filter(|name| !NOT_SETTINGS.contains(name) && !is_service_link(name));
+        names.filter_map(|name| Some((name, self.origin(name), self.get(name)?)))
+    }
+
+    /// A setting that only a variable gives.
+    pub fn plain(&self, name: &str, default: &str, help: &'static str) -> String {
+        let value = self.get(name).map_or(default, str::trim).to_owned();
+        self.report.note(Effective {
+            key: name.to_owned(),
+            value: value.clone(),
+            origin: self.get(name).map(|_| self.origin(name)),
+            help,
+        });
+        value
+    }
+
+    /// The variable's value, or the text of the file that its `_FILE` twin names.
+    pub fn secret(&self, name: &str) -> Option<SecretString> {
+        let twin = format!("{name}_FILE");
+        let (secret, origin) = match (self.get(name), self.get(&twin)) {
+            (None, None) => return None,
+            (Some(value), None) => (Ok(value.to_owned()), name),
+            (None, Some(path)) => (
+                read_text(Path::new(path))
+                    .map(|text| text.trim_end_matches(['\r', '\n']).to_owned()),
+                &*twin,
+            ),
+            (Some(_), Some(_)) => (Err(format!("{name} is set too; set only one")), &*twin),
+        };
+        let origin = self.origin(origin);
+        let secret = secret
+            .map_err(|reason| self.report.mistake(format!("{origin}: {reason}")))
+            .ok()?;
+        self.report.note(Effective {
+            key: name.to_owned(),
+            value: "(hidden)".to_owned(),
+            origin: Some(origin),
+            help: "",
+        });
+        Some(secret.into())
+    }
+}
+
+/// Kubernetes gives every pod such variables for a service named `hook` or `hook-…`.
+fn is_service_link(name: &str) -> bool {
+    !name.contains("__")
+        && (name.contains("_SERVICE_")
+            || name.contains("_PORT_")
+            || name.ends_with("_PORT")
+                && env::var_os(name.replace("_PORT", "_SERVICE_HOST")).is_some())
+}
