@@ -12,11 +12,10 @@ def backlog(rig: Rig, payload_set: str) -> tuple[float, ...]:
             load = rig.load(serve.port, payload_set)
             stored = settle(hook, load.replies)
         with hook.role("relay") as relay:
-            # The clock starts at the first commit, since joining the group is no part of the rate.
-            relay.wait_for("the first commit", lambda: hook.relayed() > 0)
-            left = stored - hook.relayed()
+            # Joining the group is no part of the rate.
+            relay.await_ready()
             seconds = hook.await_relayed(TIMEOUT)
-            figures = stored, relay.cpu_seconds() / stored * 1e6, left / seconds, relay.peak_mib()
+            figures = stored, relay.cpu_seconds() / stored * 1e6, stored / seconds, relay.peak_mib()
         require_relayed(hook, load.replies)
         return figures
 
