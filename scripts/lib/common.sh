@@ -68,6 +68,13 @@ need_rust() {
   need cargo cc c++ make perl
 }
 
+# From 1.21 on, Go fetches the toolchain that go.mod names.
+need_go() {
+  need go
+  [[ $(go env GOVERSION) =~ go1\.([0-9]+) && ${BASH_REMATCH[1]} -ge 21 ]] ||
+    die "Go 1.21 or later is needed; install it from https://go.dev/dl"
+}
+
 # The reference gateway, unlike hook, links the system's OpenSSL and zlib.
 need_reference_libraries() {
   need pkg-config
