@@ -52,7 +52,7 @@ def scenario(options: argparse.Namespace) -> Scenario:
 
 def report(played: Scenario, ledger: Ledger, evidence: Evidence, broken: dict[Promise, list[str]]) -> None:
     print(
-        f"\nseed {played.seed}, {sum(map(len, played.schedule.values()))} faults\n"
+        f"\nseed: {played.seed}, faults: {sum(map(len, played.schedule.values()))}\n"
         f"{len(ledger.ids):,} events answered 2xx, {ledger.resent:,} resent, "
         f"{ledger.interrupted:,} requests cut off by a fault, slowest reply {ledger.slowest:.2f} s\n"
         f"{evidence.stored:,} records stored: {len(evidence.core):,} in core, "
@@ -79,7 +79,7 @@ def main() -> None:
                 require(promise in broken, f"the checker missed the sabotage of: {promise.value}")
             print("\nThe checker caught the sabotage.")
         else:
-            require(not broken, f"{len(broken)} promises were broken, with --seed {options.seed}")
+            require(not broken, f"a promise was broken, with --seed {options.seed}")
             require(evidence.duplicates > 0 and bool(evidence.coalesced), "the load tested no dedup, or no cooldown")
 
 
