@@ -2,7 +2,7 @@
 //!
 //! A program with providers of its own calls [`main`] with its [`Registry`].
 
-use std::{io, process::ExitCode};
+use std::{io, process::ExitCode, thread};
 
 use clap::Parser;
 use hook_serve::Registry;
@@ -25,7 +25,15 @@ const USAGE: u8 = 2;
 
 pub fn main(registry: Registry) -> ExitCode {
     let args = args::Args::parse();
-    let runtime = tokio::runtime::Runtime::new().expect("cannot start threads");
+    // librdkafka compresses and sends on threads of its own, which need a core too.
+    let workers = thread::available_parallelism()
+        .map_or(1, |cores| cores.get() - 1)
+        .max(1);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .enable_all()
+        .build()
+        .expect("cannot start threads");
     let result = runtime.block_on(commands::run(args, registry));
     // A call into Kafka may be blocked for as long as Kafka is away.
     runtime.shutdown_background();

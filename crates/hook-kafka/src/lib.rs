@@ -18,4 +18,4 @@ pub use message::{Message, Partition};
 pub use reader::{Reader, Start};
 pub use settings::{Credentials, Settings, check_property, is_secret_property};
 pub use topics::{Names, Retention, TopicSpec, check_topic_name};
-pub use writer::{Acknowledgement, Refusal, WriteError, Writer};
+pub use writer::{Acknowledgement, Channel, Refusal, WriteError, Writer};

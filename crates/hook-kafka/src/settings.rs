@@ -173,8 +173,11 @@ impl Settings {
     }
 
     /// Never gives up on a record, since the next one of its key would then overtake it.
-    pub(crate) fn writer(&self) -> ClientConfig {
-        self.producer(&[("message.timeout.ms", "0"), ("linger.ms", "1")])
+    pub(crate) fn writer(&self, linger: Duration) -> ClientConfig {
+        self.producer(&[
+            ("message.timeout.ms", "0"),
+            ("linger.ms", &linger.as_millis().to_string()),
+        ])
     }
 
     pub(crate) fn stage_producer(&self, transactional_id: Option<&str>) -> ClientConfig {
@@ -249,7 +252,10 @@ mod tests {
             retention: Duration::from_secs(1),
             max_record_size: 1 << 20,
         };
-        let writer = settings.writer().create_native_config().unwrap();
+        let writer = settings
+            .writer(Duration::ZERO)
+            .create_native_config()
+            .unwrap();
         let consumer = settings
             .consumer("group", false)
             .create_native_config()

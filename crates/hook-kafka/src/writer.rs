@@ -6,19 +6,23 @@
 use std::{
     future::Future,
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     task::{Context, Poll},
     time::Duration,
 };
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Guard};
 use rdkafka::{
+    ClientConfig,
     error::{KafkaError, RDKafkaErrorCode},
     message::DeliveryResult,
-    producer::{Producer, ProducerContext, ThreadedProducer},
+    producer::{Producer, ProducerContext},
 };
 use relay_core::record::Record;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -27,6 +31,13 @@ use crate::{
     message::outgoing,
 };
 
+mod pipe;
+
+use pipe::Pipe;
+
+const LINGER: Duration = Duration::from_millis(2);
+/// With this many records unacknowledged, lingering pays.
+const BUSY: usize = 48;
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Why Kafka will not take a record until someone mends the cause.
@@ -81,7 +92,6 @@ impl From<&KafkaError> for WriteError {
 
 type Outcome = Result<(), WriteError>;
 type Waiter = Box<oneshot::Sender<Outcome>>;
-type Current = ArcSwap<ThreadedProducer<Reports>>;
 
 /// Resolves once every in-sync replica has the record.
 pub struct Acknowledgement(oneshot::Receiver<Outcome>);
@@ -96,34 +106,78 @@ impl Future for Acknowledgement {
     }
 }
 
+/// Waiting for a batch to fill saves a sixth of the CPU under load, and only adds delay to a lone
+/// request. librdkafka fixes that wait for each producer, so there are two.
 pub struct Writer {
-    producer: Arc<Current>,
+    eager: Arc<Slot>,
+    lingering: Arc<Slot>,
+    unacknowledged: Arc<AtomicUsize>,
+    /// How many more writes linger. Acknowledgements come in bursts, so a load can look light.
+    linger_credit: AtomicUsize,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
+
+/// The records sent through one channel keep their order, key by key.
+pub struct Channel(Guard<Arc<Pipe<Reports>>>);
 
 impl Writer {
     /// Must be called inside a tokio runtime.
     pub fn new(cluster: &Cluster) -> Result<Self, Error> {
-        let (reports, received) = mpsc::unbounded_channel();
-        let config = cluster.settings().writer();
-        let create = move || {
-            config.create_with_context(Reports {
-                quiet: Quiet::default(),
-                reports: reports.clone(),
-            })
-        };
-        let producer = Arc::new(ArcSwap::from_pointee(create()?));
-        let tasks = [
-            tokio::spawn(wake_waiters(received)),
-            tokio::spawn(replace_when_dead(producer.clone(), create)),
-        ];
+        let unacknowledged = Arc::<AtomicUsize>::default();
+        let slot = |linger| Slot::new(cluster.settings().writer(linger), unacknowledged.clone());
+        let (eager, lingering) = (slot(Duration::ZERO)?, slot(LINGER)?);
         Ok(Self {
-            producer,
-            _tasks: tasks.map(AbortOnDropHandle::new),
+            _tasks: [&eager, &lingering]
+                .map(|slot| AbortOnDropHandle::new(tokio::spawn(slot.clone().tend()))),
+            eager,
+            lingering,
+            unacknowledged,
+            linger_credit: AtomicUsize::new(0),
         })
     }
 
-    /// Queues the record. Records of one key are written in the order of these calls.
+    /// Blocks while the producers connect and get their ids, which librdkafka would otherwise
+    /// put off for half a second.
+    pub fn warm_up(&self, topic: &str) {
+        for slot in [&self.eager, &self.lingering] {
+            // The first answer names the brokers, and a later one finds one of them connected.
+            let pipe = slot.pipe.load_full();
+            let _ = (0..3).try_for_each(|_| {
+                pipe.producer
+                    .client()
+                    .fetch_metadata(Some(topic), HEALTH_INTERVAL)
+                    .map(drop)
+            });
+        }
+    }
+
+    /// The channel that suits the load. Take a new one only once the earlier records of the same
+    /// key have been answered.
+    pub fn channel(&self) -> Channel {
+        let credit = match self.unacknowledged.load(Relaxed) {
+            0 => return Channel(self.eager.pipe.load()),
+            BUSY.. => 4 * BUSY,
+            _ => self.linger_credit.load(Relaxed).saturating_sub(1),
+        };
+        self.linger_credit.store(credit, Relaxed);
+        Channel(
+            if credit > 0 {
+                &self.lingering
+            } else {
+                &self.eager
+            }
+            .pipe
+            .load(),
+        )
+    }
+
+    /// Queues a record that need not follow any other.
+    pub fn send(&self, topic: &str, record: &Record) -> Result<Acknowledgement, WriteError> {
+        self.channel().send(topic, record)
+    }
+}
+
+impl Channel {
     pub fn send(&self, topic: &str, record: &Record) -> Result<Acknowledgement, WriteError> {
         self.send_to(topic, None, record)
     }
@@ -137,49 +191,86 @@ impl Writer {
         let (waiter, outcome) = oneshot::channel();
         let mut outgoing = outgoing(topic, record, Box::new(waiter));
         outgoing.partition = partition;
-        self.producer
-            .load()
-            .send(outgoing)
-            .map_err(|(error, _)| WriteError::from(&error))?;
+        let unacknowledged = &self.0.producer.context().unacknowledged;
+        unacknowledged.fetch_add(1, Relaxed);
+        self.0.producer.send(outgoing).map_err(|(error, _)| {
+            unacknowledged.fetch_sub(1, Relaxed);
+            WriteError::from(&error)
+        })?;
         Ok(Acknowledgement(outcome))
     }
 }
 
-/// Waking each waiter from librdkafka's thread would cost a system call per record. This way a
-/// whole batch costs one.
-async fn wake_waiters(mut reports: mpsc::UnboundedReceiver<(Waiter, Outcome)>) {
-    let mut batch = Vec::new();
-    while reports.recv_many(&mut batch, 1024).await > 0 {
-        for (waiter, outcome) in batch.drain(..) {
-            let _ = waiter.send(outcome);
+/// A producer and its successors.
+struct Slot {
+    pipe: ArcSwap<Pipe<Reports>>,
+    config: ClientConfig,
+    has_events: Arc<Notify>,
+}
+
+impl Slot {
+    fn new(config: ClientConfig, unacknowledged: Arc<AtomicUsize>) -> Result<Arc<Self>, Error> {
+        let has_events = Arc::<Notify>::default();
+        let pipe = ArcSwap::from_pointee(open_pipe(&config, unacknowledged, &has_events)?);
+        Ok(Arc::new(Self {
+            pipe,
+            config,
+            has_events,
+        }))
+    }
+
+    async fn tend(self: Arc<Self>) {
+        let handle_events = async {
+            loop {
+                self.has_events.notified().await;
+                self.pipe.load().handle_events();
+            }
+        };
+        tokio::join!(handle_events, self.replace_when_dead());
+    }
+
+    async fn replace_when_dead(&self) {
+        let mut logged = None;
+        loop {
+            tokio::time::sleep(HEALTH_INTERVAL).await;
+            let dead = self.pipe.load_full();
+            let Some((code, reason)) = dead.producer.client().fatal_error() else {
+                continue;
+            };
+            if logged.replace(code) != Some(code) {
+                tracing::error!("replacing the Kafka producer after a fatal error: {reason}");
+            }
+            match open_pipe(
+                &self.config,
+                dead.producer.context().unacknowledged.clone(),
+                &self.has_events,
+            ) {
+                Ok(pipe) => {
+                    self.pipe.store(Arc::new(pipe));
+                    self.has_events.notify_one();
+                    close(dead, Duration::ZERO);
+                }
+                Err(error) => tracing::error!("{error}"),
+            }
         }
     }
 }
 
-async fn replace_when_dead(
-    current: Arc<Current>,
-    create: impl Fn() -> Result<ThreadedProducer<Reports>, KafkaError>,
-) {
-    let mut logged = None;
-    loop {
-        tokio::time::sleep(HEALTH_INTERVAL).await;
-        let Some((code, reason)) = current.load().client().fatal_error() else {
-            continue;
-        };
-        if logged.replace(code) != Some(code) {
-            tracing::error!("replacing the Kafka producer after a fatal error: {reason}");
-        }
-        match create() {
-            Ok(producer) => close(current.swap(Arc::new(producer)), Duration::ZERO),
-            Err(error) => tracing::error!("{}", Error::from(error)),
-        }
-    }
+fn open_pipe(
+    config: &ClientConfig,
+    unacknowledged: Arc<AtomicUsize>,
+    has_events: &Arc<Notify>,
+) -> Result<Pipe<Reports>, Error> {
+    let producer = config.create_with_context(Reports {
+        quiet: Quiet::default(),
+        unacknowledged,
+    })?;
+    Ok(Pipe::new(producer, has_events.clone()))
 }
 
 struct Reports {
     quiet: Quiet,
-    /// Bounded by the producer's queue.
-    reports: mpsc::UnboundedSender<(Waiter, Outcome)>,
+    unacknowledged: Arc<AtomicUsize>,
 }
 
 quiet_through!(Reports, quiet);
@@ -188,7 +279,7 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = Waiter;
 
     fn delivery(&self, result: &DeliveryResult<'_>, waiter: Waiter) {
-        let outcome = result.as_ref().map(drop).map_err(|(error, _)| error.into());
-        let _ = self.reports.send((waiter, outcome));
+        self.unacknowledged.fetch_sub(1, Relaxed);
+        let _ = waiter.send(result.as_ref().map(drop).map_err(|(error, _)| error.into()));
     }
 }

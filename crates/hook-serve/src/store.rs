@@ -129,10 +129,14 @@ impl Store {
     }
 
     async fn write_directly(&self, lane: &Arc<Lane>, records: &[Record]) -> bool {
-        let sent = records
-            .iter()
-            .map(|record| self.shared.writer.send(&lane.topic.name, record));
-        let Ok(mut acknowledgements) = sent.collect::<Result<Vec<_>, _>>() else {
+        let sent = {
+            let channel = self.shared.writer.channel();
+            records
+                .iter()
+                .map(|record| channel.send(&lane.topic.name, record))
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let Ok(mut acknowledgements) = sent else {
             return false;
         };
         if let Ok(all_taken) = timeout(KAFKA_WAIT, all_taken(&mut acknowledgements)).await {

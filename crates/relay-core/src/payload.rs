@@ -48,9 +48,8 @@ impl Encoding {
 pub struct Payload<'a> {
     text: Cow<'a, str>,
     span: Range<usize>,
-    /// Where the top-level names and values are, noted while validating. `None` if there are
-    /// too many, or a name has escapes.
-    index: Option<Vec<(Range<usize>, Range<usize>)>>,
+    /// Where the top-level members are, noted while validating. `None` if there are too many.
+    index: Option<Vec<(String, Range<usize>)>>,
     original: Option<Cow<'a, [u8]>>,
 }
 
@@ -98,20 +97,16 @@ impl<'a> Payload<'a> {
     }
 
     fn from_text(text: Cow<'a, str>, original: Option<Cow<'a, [u8]>>) -> Result<Self, SyntaxError> {
-        let span_of = |part: &str| {
-            let start = part.as_ptr().addr() - text.as_ptr().addr();
-            start..start + part.len()
-        };
         let mut index = Some(Vec::with_capacity(16));
         let unmarked = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
-        let json = Json::parse_with(unmarked, |name, value| match (&mut index, name) {
-            (Some(index), Cow::Borrowed(name)) if index.len() < INDEXED_MEMBERS => {
-                index.push((span_of(name), span_of(value.raw())));
+        let json = Json::parse_with(unmarked, |name, value| match &mut index {
+            Some(index) if index.len() < INDEXED_MEMBERS => {
+                index.push((name.into_owned(), value.span_in(&*text)))
             }
             _ => index = None,
         })?;
         let index = index.filter(|_| json.is_object());
-        let span = span_of(json.raw());
+        let span = json.span_in(&*text);
         Ok(Self {
             text,
             span,
@@ -135,9 +130,7 @@ impl<'a> Payload<'a> {
         };
         let mut names = path.split('.');
         let first = names.next()?;
-        let (_, value) = index
-            .iter()
-            .find(|(name, _)| &self.text[name.clone()] == first)?;
+        let (_, value) = index.iter().find(|(name, _)| name == first)?;
         names.try_fold(Json::validated(&self.text[value.clone()]), Json::child)
     }
 
@@ -246,6 +239,7 @@ mod tests {
         let many = format!("{{{}}}", members.join(","));
         for text in [many.as_str(), r#"{"k\u003299":299}"#] {
             let payload = Payload::from_json(text.as_bytes()).unwrap();
+            assert_eq!(payload.index.is_some(), text != many);
             assert_eq!(payload.get("k299").unwrap().raw(), "299");
         }
     }

@@ -89,6 +89,7 @@ impl Snapshot {
             broker.create_topic(topic, count);
         }
         let writer = Writer::new(cluster)?;
+        let channel = writer.channel();
         for (partition, records) in &self.records {
             let not_written = |error: crate::WriteError| Error::NotWritten {
                 topic: partition.topic.clone(),
@@ -99,11 +100,14 @@ impl Snapshot {
             {
                 broker.capacity.count_accepted(records);
             }
+            if !records.is_empty() {
+                writer.warm_up(&partition.topic);
+            }
             let mut acknowledgements = Vec::new();
             for record in records {
                 broker.capacity.count_written(partition, record.size());
                 acknowledgements.push(
-                    writer
+                    channel
                         .send_to(&partition.topic, Some(partition.number), record)
                         .map_err(not_written)?,
                 );

@@ -31,18 +31,23 @@ pub(super) async fn run(shared: Arc<Shared>, lane: Arc<Lane>) {
     tokio::join!(drain_waiting(&shared, &lane), offer_refused(&shared, &lane));
 }
 
-async fn prepare_topic(shared: &Shared, lane: &Lane) -> Result<(), Error> {
+async fn prepare_topic(shared: &Arc<Shared>, lane: &Lane) -> Result<(), Error> {
     while shared.cluster.is_away() {
         sleep(RETRY_PAUSE).await;
     }
     let _turn = shared.preparing.lock().await;
-    let (cluster, topic) = (shared.cluster.clone(), lane.topic.clone());
-    tokio::task::spawn_blocking(move || cluster.prepare_topic(&topic))
-        .await
-        .map_err(Error::task)?
+    let (shared, topic) = (shared.clone(), lane.topic.clone());
+    tokio::task::spawn_blocking(move || {
+        shared
+            .cluster
+            .prepare_topic(&topic)
+            .map(|()| shared.writer.warm_up(&topic.name))
+    })
+    .await
+    .map_err(Error::task)?
 }
 
-async fn drain_waiting(shared: &Shared, lane: &Lane) {
+async fn drain_waiting(shared: &Arc<Shared>, lane: &Lane) {
     let mut logged: Option<Refusal> = None;
     loop {
         let batches = persist(|| {
@@ -72,7 +77,7 @@ async fn drain_waiting(shared: &Shared, lane: &Lane) {
     }
 }
 
-async fn offer_refused(shared: &Shared, lane: &Lane) {
+async fn offer_refused(shared: &Arc<Shared>, lane: &Lane) {
     let mut pause = REFUSED_PAUSE;
     loop {
         sleep(pause).await;
@@ -113,7 +118,7 @@ async fn offer_refused(shared: &Shared, lane: &Lane) {
 /// What Kafka refused and why. `None` is a batch that could not be read.
 type Refused = Vec<(Batch, Option<Refusal>)>;
 
-async fn write_batches(shared: &Shared, lane: &Lane, batches: &[Batch]) -> Refused {
+async fn write_batches(shared: &Arc<Shared>, lane: &Lane, batches: &[Batch]) -> Refused {
     let (mut records, mut refused) = (Vec::new(), Refused::new());
     for batch in batches {
         match batch.records() {
@@ -145,16 +150,21 @@ async fn write_batches(shared: &Shared, lane: &Lane, batches: &[Batch]) -> Refus
 }
 
 /// Returns when Kafka has taken or refused each record, however long that is.
-async fn write_in_order(shared: &Shared, lane: &Lane, records: &[Record]) -> Vec<Option<Refusal>> {
+async fn write_in_order(
+    shared: &Arc<Shared>,
+    lane: &Lane,
+    records: &[Record],
+) -> Vec<Option<Refusal>> {
     let mut refusals = Vec::with_capacity(records.len());
     loop {
-        let mut sent = Vec::new();
+        let (channel, mut sent) = (shared.writer.channel(), Vec::new());
         for record in &records[refusals.len()..] {
-            match shared.writer.send(&lane.topic.name, record) {
+            match channel.send(&lane.topic.name, record) {
                 Err(WriteError::Busy | WriteError::Interrupted) => break,
                 result => sent.push(result),
             }
         }
+        drop(channel);
         for result in sent {
             match async { result?.await }.await {
                 Ok(()) => refusals.push(None),
@@ -170,7 +180,13 @@ async fn write_in_order(shared: &Shared, lane: &Lane, records: &[Record]) -> Vec
     }
 }
 
-async fn settle(shared: &Shared, lane: &Lane, shelf: Shelf, batches: &[Batch], refused: Refused) {
+async fn settle(
+    shared: &Arc<Shared>,
+    lane: &Lane,
+    shelf: Shelf,
+    batches: &[Batch],
+    refused: Refused,
+) {
     let reason = |refusal: Option<Refusal>| {
         refusal.map_or("the spooled bytes are damaged".to_owned(), |refusal| {
             refusal.to_string()
