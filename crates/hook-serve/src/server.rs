@@ -85,6 +85,7 @@ impl Server {
         let gateway = self.handle.0;
         let router = gateway.router().merge(other_routes);
         let serve = async {
+            gateway.sink.wait_until_prepared().await;
             listener::serve(self.listener, router, self.max_connections, stop).await;
             gateway.sink.finish(FINAL_DRAIN_TIMEOUT).await
         };

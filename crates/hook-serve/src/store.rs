@@ -22,10 +22,13 @@ use crate::{
 mod drain;
 mod lane;
 
-use lane::Lane;
+use lane::{Lane, Stall};
 
 /// Sentry gives up on a request after one second.
 const KAFKA_WAIT: Duration = Duration::from_millis(500);
+
+const START_WAIT: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Store {
     shared: Arc<Shared>,
@@ -93,6 +96,15 @@ impl Store {
         self.lane("dlq");
     }
 
+    /// Waits a little for the topics, so that the first requests need not go through the spool.
+    pub async fn wait_until_prepared(&self) {
+        let deadline = Instant::now() + START_WAIT;
+        while self.lanes.read().values().any(|lane| lane.is_stalled()) && Instant::now() < deadline
+        {
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
     fn lane(&self, name: &str) -> Arc<Lane> {
         let known = self.lanes.read().get(name).cloned();
         known.unwrap_or_else(|| self.open_lane(name, 0))
@@ -108,7 +120,7 @@ impl Store {
                 settings.source_topic(name)
             };
             let lane = Arc::new(Lane::new(name, topic, newest_spooled));
-            self.spawn(drain::run(self.shared.clone(), lane.clone()));
+            self.spawn(drain::run(self.shared.clone(), lane.clone(), lane.stall()));
             lane
         });
         lane.clone()
@@ -123,7 +135,7 @@ impl Store {
         let Shared { cluster, spool, .. } = &*self.shared;
         let deadline = Instant::now() + patience;
         while spool.usage().waiting > 0 && !cluster.is_away() && Instant::now() < deadline {
-            sleep(Duration::from_millis(10)).await;
+            sleep(POLL_INTERVAL).await;
         }
         spool.usage().waiting
     }

@@ -9,7 +9,7 @@ use hook_kafka::{Error, Refusal, WriteError};
 use relay_core::record::Record;
 use tokio::time::{Instant, sleep};
 
-use super::{Lane, Shared};
+use super::{Lane, Shared, Stall};
 use crate::spool::{self, Batch, Shelf};
 
 /// How much is in flight at once, before compression.
@@ -17,8 +17,8 @@ const WINDOW_BYTES: usize = 4 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const REFUSED_PAUSE: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(shared: Arc<Shared>, lane: Arc<Lane>) {
-    let stall = lane.stall();
+/// `unprepared` holds the lane up until its topic exists.
+pub(super) async fn run(shared: Arc<Shared>, lane: Arc<Lane>, unprepared: Stall) {
     loop {
         match prepare_topic(&shared, &lane).await {
             Ok(()) => break,
@@ -27,7 +27,7 @@ pub(super) async fn run(shared: Arc<Shared>, lane: Arc<Lane>) {
         }
         sleep(RETRY_PAUSE).await;
     }
-    drop(stall);
+    drop(unprepared);
     tokio::join!(drain_waiting(&shared, &lane), offer_refused(&shared, &lane));
 }
 

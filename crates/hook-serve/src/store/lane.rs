@@ -61,10 +61,14 @@ impl Lane {
         Stall(self.clone())
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.stalls.load(SeqCst) > 0
+    }
+
     pub fn is_clear_for(&self, records: &[Record]) -> bool {
         let drained = self.drained();
         let is_drained = |newest: &AtomicI64| newest.load(SeqCst) <= drained;
-        self.stalls.load(SeqCst) == 0
+        !self.is_stalled()
             && (is_drained(&self.newest)
                 || self
                     .key_slots(records)
