@@ -108,6 +108,27 @@ impl Cluster {
         self.offsets(partitions, Offset::End)
     }
 
+    /// The offset of the first record written at `time` or later. The embedded broker cannot
+    /// search by time, and gives the oldest.
+    pub fn offsets_since(
+        &self,
+        partitions: &[Partition],
+        time: jiff::Timestamp,
+    ) -> Result<Vec<i64>, Error> {
+        if self.embedded.is_some() || partitions.is_empty() {
+            return self.start_offsets(partitions);
+        }
+        // Asked first, so that a record written in between is not passed.
+        let ends = self.end_offsets(partitions)?;
+        let time = Offset::Offset(time.as_millisecond().max(0));
+        let wanted = partition_list(partitions.iter().map(|partition| (partition, time)));
+        let found = self.inspector.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
+        let offsets = partitions.iter().zip(ends);
+        Ok(offsets
+            .map(|(partition, end)| partition.offset_in(&found).unwrap_or(end))
+            .collect())
+    }
+
     fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>, Error> {
         if partitions.is_empty() {
             return Ok(Vec::new());

@@ -64,27 +64,29 @@ impl Reader {
         stopped: impl Fn() -> bool,
         on_message: impl FnMut(&Message<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let bounds = cluster
-            .start_offsets(partitions)?
-            .into_iter()
-            .zip(cluster.end_offsets(partitions)?);
-        let filled = partitions
+        let starts = cluster.start_offsets(partitions)?;
+        Self::read_from(cluster, partitions, &starts, stopped, on_message)
+    }
+
+    /// [`Reader::read_all`], from one offset for each partition.
+    pub fn read_from(
+        cluster: &Cluster,
+        partitions: &[Partition],
+        starts: &[i64],
+        stopped: impl Fn() -> bool,
+        on_message: impl FnMut(&Message<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let bounds = starts.iter().zip(cluster.end_offsets(partitions)?);
+        let (starts, unread): (Vec<_>, Vec<_>) = partitions
             .iter()
             .zip(bounds)
-            .filter(|(_, (start, end))| start < end);
-        let unread: Vec<_> = filled
-            .map(|(partition, (_, end))| (partition, end))
-            .collect();
+            .filter(|(_, (start, end))| *start < end)
+            .map(|(partition, (start, end))| ((partition, Start::At(*start)), (partition, end)))
+            .unzip();
         if unread.is_empty() {
             return Ok(());
         }
-        let reader = Self::open(
-            cluster,
-            unread
-                .iter()
-                .map(|(partition, _)| (*partition, Start::Beginning)),
-        )?;
-        reader.read_until(unread, stopped, on_message)
+        Self::open(cluster, starts)?.read_until(unread, stopped, on_message)
     }
 
     /// Reads until each partition has reached its offset, which must lie past its start.

@@ -37,6 +37,42 @@ pub enum Kind {
         /// The record was larger than any that hook writes, and only its start is kept.
         truncated: bool,
     },
+    /// A delivery that was given up. The value is the envelope.
+    FailedDelivery {
+        event_id: String,
+        endpoint: String,
+        failure: Failure,
+        attempts: u32,
+        /// The replay that the delivery was part of.
+        replay: Option<String>,
+    },
+}
+
+/// Why a delivery was given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// Every allowed attempt was made.
+    Exhausted,
+    /// Another attempt would end the same way.
+    Permanent,
+    /// It reached the endpoint's `max_age`.
+    Expired,
+    /// The endpoint's filter could not be evaluated.
+    FilterError,
+    EndpointDeleted,
+}
+
+impl Failure {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Exhausted => "exhausted",
+            Self::Permanent => "permanent",
+            Self::Expired => "expired",
+            Self::FilterError => "filter_error",
+            Self::EndpointDeleted => "endpoint_deleted",
+        }
+    }
 }
 
 impl DeadLetter {
