@@ -7,7 +7,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import dedup, latency, outage, relay, serve
+from bench import dedup, latency, memory, outage, paced, relay, serve
 from bench.rig import Rig
 from harness import payloads
 from harness.arguments import positive
@@ -17,7 +17,15 @@ from harness.kafka import Kafka
 from harness.outcome import scratch
 from harness.paths import CACHE
 
-SECTIONS = {"serve": serve, "relay": relay, "latency": latency, "outage": outage, "dedup": dedup}
+SECTIONS = {
+    "serve": serve,
+    "paced": paced,
+    "memory": memory,
+    "relay": relay,
+    "latency": latency,
+    "outage": outage,
+    "dedup": dedup,
+}
 
 
 def parse_options() -> argparse.Namespace:
@@ -35,6 +43,7 @@ def parse_options() -> argparse.Namespace:
     add("--connections", type=positive, default=256, help="of wrk (%(default)s)")
     add("--samples", type=positive, default=200, help="lone events, for latency (%(default)s)")
     add("--ids", type=positive, default=10_000_000, help="in the window, for dedup (%(default)s)")
+    add("--chart", type=Path, metavar="SVG", help="where serve draws its figures")
     add("--build-dir", type=Path, default=CACHE / "bench", help="for the reference and the Go peer (%(default)s)")
     options = parser.parse_args()
     if unknown := [name for name in options.sections if name not in SECTIONS]:
@@ -61,6 +70,7 @@ def main() -> None:
                 connections=options.connections,
                 samples=options.samples,
                 ids=options.ids,
+                chart=options.chart,
             )
             for name in options.sections or SECTIONS:
                 print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n", flush=True)

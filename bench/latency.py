@@ -1,12 +1,15 @@
-"""A lone event from POST to visible in core, against a bare transaction on the same broker."""
+"""From POST to visible in core, alone and at 2,000 a second, against a bare transaction on the same broker."""
 
-import statistics
+import json
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Producer, TopicPartition
 
-from bench.rig import Rig, count_committed
+from bench.pacer import post_paced
+from bench.rig import PACE, Rig, count_committed, median_and_p99
 from bench.table import Table
 from harness import payloads, webhooks
 from harness.kafka import TIMEOUT, Reader, client_settings, event_id
@@ -42,6 +45,19 @@ def through_hook(rig: Rig, payload_set: str) -> list[float]:
             return sample(rig, post)
 
 
+def through_hook_at_pace(rig: Rig, payload_set: str) -> list[float]:
+    requests = rig.requests("paced", payload_set, PACE * (2 + rig.seconds))
+    # The sender and the reader share the interpreter, and neither may keep the other waiting.
+    sys.setswitchinterval(0.0001)
+    with rig.deployment() as hook, hook.role("serve") as serve, hook.role("relay") as relay:
+        relay.await_ready()
+        with Reader(rig.kafka, hook.core) as core, ThreadPoolExecutor(1) as pool:
+            arrivals = pool.submit(lambda: [(core.next(), time.perf_counter()) for _ in requests])
+            due, _ = post_paced(serve.port, requests, PACE)
+            seen = {json.loads(record.value() or b"")["dedup_key"]: at for record, at in arrivals.result()}
+    return [(seen[f"github:paced-{number}"] - at) * 1e3 for number, at in enumerate(due)][2 * PACE :]
+
+
 def bare_transaction(rig: Rig) -> list[float]:
     """The least that any relay does: write one record and commit it with an offset."""
     _, body = payloads.small()[0]
@@ -64,9 +80,11 @@ def bare_transaction(rig: Rig) -> list[float]:
 
 def run(rig: Rig) -> None:
     # hook goes first, so that the yardstick meets the warmer broker.
-    paths = {f"POST to core, {payload_set}": through_hook(rig, payload_set) for payload_set in rig.sets}
-    paths["bare transaction"] = bare = bare_transaction(rig)
-    table = Table("path".ljust(20), "median ms", "p99 ms", "median ratio")
+    paths = {f"lone, {payload_set}": through_hook(rig, payload_set) for payload_set in rig.sets}
+    paths |= {f"{PACE:,} a second, {payload_set}": through_hook_at_pace(rig, payload_set) for payload_set in rig.sets}
+    paths["bare transaction"] = bare_transaction(rig)
+    bare_median, bare_p99 = median_and_p99(paths["bare transaction"])
+    table = Table("path".ljust(22), "median ms", "p99 ms", "median ratio", "p99 ratio")
     for name, milliseconds in paths.items():
-        median, p99 = statistics.median(milliseconds), statistics.quantiles(milliseconds, n=100, method="inclusive")[-1]
-        table.row(name, median, p99, median / statistics.median(bare))
+        median, p99 = median_and_p99(milliseconds)
+        table.row(name, median, p99, median / bare_median, p99 / bare_p99)

@@ -16,6 +16,8 @@ from harness.kafka import Kafka, Reader
 from harness.outcome import require, wait_for
 
 HERE = Path(__file__).parent
+# Events a second, wherever a section holds the rate fixed.
+PACE = 2000
 
 
 class Load(NamedTuple):
@@ -36,6 +38,7 @@ class Rig:
     connections: int
     samples: int
     ids: int
+    chart: Path | None
 
     def deployment(self, **settings: str) -> Deployment:
         return Deployment(self.kafka, self.directory, ("github",), **settings)
@@ -48,6 +51,11 @@ class Rig:
         run = json.loads(output.splitlines()[-1])
         require(run["replies"] > 0 and not run["failed"], f"{run['failed']} of {run['replies']} requests failed")
         return Load(run["replies"], run["replies"] / run["seconds"], run["p99_ms"])
+
+    def requests(self, name: str, payload_set: str, count: int) -> list[bytes]:
+        """Distinct events, whose delivery ids are `<name>-<position>`."""
+        events = payloads.SETS[payload_set]()
+        return [webhooks.github(f"{name}-{n}", *events[n % len(events)]).on_the_wire() for n in range(count)]
 
     def warm_up(self, port: int, payload_set: str) -> Load:
         return self.load(port, payload_set, min(self.seconds, 2))
@@ -91,3 +99,7 @@ def require_relayed(hook: Deployment, replies: int) -> None:
 
 def medians(rounds: Iterable[Sequence[float]]) -> list[float]:
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def median_and_p99(samples: Sequence[float]) -> tuple[float, float]:
+    return statistics.median(samples), statistics.quantiles(samples, n=100, method="inclusive")[-1]

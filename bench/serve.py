@@ -2,16 +2,13 @@
 
 from pathlib import Path
 
-from bench import yardsticks
+from bench import chart, yardsticks
 from bench.rig import Rig, medians, settle
 from bench.table import Table
 
 
 def measure(rig: Rig, yardstick: Path | None, payload_set: str) -> tuple[float, ...]:
-    with (
-        rig.deployment() as hook,
-        yardsticks.process(yardstick, hook) if yardstick else hook.role("serve") as gateway,
-    ):
+    with rig.deployment() as hook, yardsticks.gateway(yardstick, hook) as gateway:
         before = settle(hook, rig.warm_up(gateway.port, payload_set).replies)
         cpu = gateway.cpu_seconds()
         load = rig.load(gateway.port, payload_set)
@@ -21,7 +18,8 @@ def measure(rig: Rig, yardstick: Path | None, payload_set: str) -> tuple[float, 
 
 
 def run(rig: Rig) -> None:
-    gateways = {**yardsticks.build(rig.build_dir), "hook": None}
+    gateways = yardsticks.with_hook(rig.build_dir)
+    bars = {}
     table = Table("payloads", "gateway", "CPU µs/event", "CPU ratio", "events/s", "p99 ms", "peak MiB")
     for payload_set in rig.sets:
         # Discarded: a cold broker would count against whichever gateway goes first.
@@ -32,3 +30,6 @@ def run(rig: Rig) -> None:
         figures = {name: medians(turns[name] for turns in rounds) for name in gateways}
         for name, (cpu, *others) in figures.items():
             table.row(payload_set, name, cpu, cpu / figures["reference"][0], *others)
+        bars[payload_set] = {name: cpu for name, (cpu, *_) in figures.items()}
+    if rig.chart:
+        chart.draw(rig.chart, bars)

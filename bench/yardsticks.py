@@ -25,8 +25,14 @@ def build(directory: Path) -> dict[str, Path]:
     return binaries
 
 
-def process(binary: Path, hook: Deployment) -> Process:
-    """A yardstick that writes to the topic that hook would."""
+def with_hook(directory: Path) -> dict[str, Path | None]:
+    return {**build(directory), "hook": None}
+
+
+def gateway(binary: Path | None, hook: Deployment) -> Process:
+    """hook serve, or a yardstick that writes to the topic that hook would."""
+    if binary is None:
+        return hook.role("serve")
     port = free_port()
     env = hook.env | {"LISTEN": f"127.0.0.1:{port}", "TOPIC": hook.topic("github")}
     return Process([str(binary)], env, hook.directory / f"{binary.name}.log", port)

@@ -75,9 +75,7 @@ class Connection:
             self.close()
             self._streams = await asyncio.open_connection("127.0.0.1", self.replica.process.port)
         reader, writer = self._streams
-        headers = "".join(f"{name}: {value}\r\n" for name, value in webhook.headers.items())
-        head = f"POST /webhook/{webhook.source} HTTP/1.1\r\nHost: localhost\r\n{headers}"
-        writer.write(f"{head}Content-Length: {len(webhook.body)}\r\n\r\n".encode() + webhook.body)
+        writer.write(webhook.on_the_wire())
         reply = await reader.readuntil(b"\r\n\r\n")
         length = _LENGTH.search(reply)
         return int(reply[9:12]), await reader.readexactly(int(length[1]) if length else 0)

@@ -15,6 +15,11 @@ class Webhook(NamedTuple):
     headers: dict[str, str]
     body: bytes
 
+    def on_the_wire(self) -> bytes:
+        headers = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
+        head = f"POST /webhook/{self.source} HTTP/1.1\r\nHost: localhost\r\n{headers}"
+        return f"{head}Content-Length: {len(self.body)}\r\n\r\n".encode() + self.body
+
 
 def signature(body: bytes) -> str:
     return hmac.digest(SECRET.encode(), body, "sha256").hex()
@@ -43,8 +48,8 @@ def answered_id(reply: bytes) -> str:
 class Sender:
     """Posts one webhook at a time over one connection."""
 
-    def __init__(self, port: int) -> None:
-        self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    def __init__(self, port: int, timeout: float = 30) -> None:
+        self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)
 
     def __enter__(self) -> Self:
         return self
