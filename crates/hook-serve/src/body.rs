@@ -18,8 +18,10 @@ use crate::reply::Rejection;
 
 /// Nearly all webhooks are smaller, and never wait for the pool.
 const FREE_BYTES: usize = 64 << 10;
-const POOL_BYTES: usize = 48 << 20;
+const POOL_BYTES: usize = 32 << 20;
 const OVERDRAFTS: usize = 2;
+/// More requests than this at once would only wait in longer queues, with more copies each.
+const TURNS: usize = 2048;
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -27,6 +29,7 @@ pub(crate) struct Budget {
     pool: Semaphore,
     overdrafts: Semaphore,
     inflations: Semaphore,
+    turns: Semaphore,
 }
 
 /// A body's share of the budget, to be held until the body is stored.
@@ -35,6 +38,7 @@ pub(crate) struct Share<'a> {
     bytes: Option<SemaphorePermit<'a>>,
     overdraft: Option<SemaphorePermit<'a>>,
     inflation: Option<SemaphorePermit<'a>>,
+    turn: Option<SemaphorePermit<'a>>,
 }
 
 impl Default for Budget {
@@ -43,12 +47,20 @@ impl Default for Budget {
             pool: Semaphore::new(POOL_BYTES),
             overdrafts: Semaphore::new(OVERDRAFTS),
             inflations: Semaphore::new(OVERDRAFTS),
+            turns: Semaphore::new(TURNS),
         }
     }
 }
 
 impl Budget {
-    pub async fn read(
+    /// Returns once the body has arrived and it is its turn to be handled.
+    pub async fn read(&self, body: Body, max_size: usize) -> Result<(Bytes, Share<'_>), Rejection> {
+        let (body, mut share) = self.collect(body, max_size).await?;
+        share.turn = self.turns.acquire().await.ok();
+        Ok((body, share))
+    }
+
+    async fn collect(
         &self,
         mut body: Body,
         max_size: usize,
@@ -79,7 +91,9 @@ impl Budget {
             if size > FREE_BYTES {
                 let paid = timeout_at(deadline, self.pay(chunk.len(), &mut share)).await;
                 paid.map_err(|_| Rejection::Overloaded)?;
-                // Untouched pages cost nothing, and growing by steps would copy.
+            }
+            if share.overdraft.is_some() {
+                // Growing by steps would copy, and leave the steps with the allocator.
                 chunks.reserve_exact((claimed as usize).saturating_sub(chunks.len()));
             }
             chunks.extend_from_slice(&chunk);

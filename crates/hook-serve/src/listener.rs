@@ -31,8 +31,8 @@ const CROWDED_TIMEOUT: Duration = Duration::from_secs(1);
 /// Longer than the 60 s for which load balancers keep a connection, so that they close first.
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(75);
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-/// Bounds a request's head, and the size of one read.
-const BUFFER_SIZE: usize = 64 << 10;
+/// Bounds a request's head, and the buffer that each connection keeps.
+const BUFFER_SIZE: usize = 16 << 10;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
 struct Shared {
