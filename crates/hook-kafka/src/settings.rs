@@ -206,11 +206,12 @@ impl Settings {
             ("partition.assignment.strategy", "range"),
             ("session.timeout.ms", "10000"),
             ("heartbeat.interval.ms", "500"),
-            ("queued.max.messages.kbytes", "16384"),
-            ("queued.min.messages", "30000"),
-            ("fetch.max.bytes", "3145728"),
+            ("queued.max.messages.kbytes", "8192"),
+            ("queued.min.messages", "10000"),
+            ("fetch.max.bytes", "1572864"),
+            ("max.partition.fetch.bytes", "524288"),
             // The default of a second starves a consumer that has a backlog.
-            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.queue.backoff.ms", "2"),
             // The embedded broker sits out the whole wait even when a record arrives.
             ("fetch.wait.max.ms", if embedded { "40" } else { "250" }),
         ])

@@ -65,34 +65,44 @@ impl Output<'_> {
 /// The embedded broker only pretends to have transactions. It also cannot fail apart from this
 /// process, so there the writes and the offsets simply follow each other.
 pub(super) struct Transactions {
-    producer: Option<BaseProducer<Failures>>,
+    /// The first has the turn. A producer that begins while the broker is still finishing its
+    /// last transaction is turned away, and librdkafka then waits a fixed 20 ms.
+    producers: Vec<BaseProducer<Failures>>,
     cluster: Arc<Cluster>,
     open: bool,
 }
 
 impl Transactions {
     pub fn new(cluster: &Arc<Cluster>, transactional_id: &str) -> Result<Self, Error> {
-        let id = cluster.embedded.is_none().then_some(transactional_id);
-        let producer = cluster
-            .settings()
-            .stage_producer(id)
-            .create_with_context(Failures::default())?;
-        let transactions = Self {
-            producer: Some(producer),
+        let mut transactions = Self {
+            producers: Vec::new(),
             cluster: cluster.clone(),
             open: false,
         };
-        if id.is_some() {
-            // Also aborts whatever this copy's previous producer left open.
+        let ids = match cluster.embedded {
+            Some(_) => vec![None],
+            None => vec![
+                Some(format!("{transactional_id}.a")),
+                Some(format!("{transactional_id}.b")),
+            ],
+        };
+        for id in ids {
+            let config = cluster.settings().stage_producer(id.as_deref());
             transactions
-                .producer()
-                .init_transactions(TRANSACTION_TIMEOUT)?;
+                .producers
+                .insert(0, config.create_with_context(Failures::default())?);
+            if id.is_some() {
+                // Also aborts whatever this copy's previous producer left open.
+                transactions
+                    .producer()
+                    .init_transactions(TRANSACTION_TIMEOUT)?;
+            }
         }
         Ok(transactions)
     }
 
     fn producer(&self) -> &BaseProducer<Failures> {
-        self.producer.as_ref().expect("present until dropped")
+        &self.producers[0]
     }
 
     fn begin(&mut self) -> Result<(), Error> {
@@ -138,13 +148,14 @@ impl Transactions {
         self.wait_for_acknowledgements()?;
         self.producer().commit_transaction(TRANSACTION_TIMEOUT)?;
         self.open = false;
+        self.producers.rotate_left(1);
         Ok(())
     }
 
     /// Empties the producer's queue of acknowledgements and log lines.
     pub fn tend(&self) {
-        for _ in 0..self.producer().in_flight_count().min(64) {
-            self.producer().poll(Duration::ZERO);
+        for producer in &self.producers {
+            (0..producer.in_flight_count().min(64)).for_each(|_| producer.poll(Duration::ZERO));
         }
     }
 
@@ -187,7 +198,7 @@ impl Drop for Transactions {
             let _ = self.producer().flush(ABORT_TIMEOUT);
             let _ = self.producer().abort_transaction(ABORT_TIMEOUT);
         }
-        close(self.producer.take(), Duration::ZERO);
+        close(std::mem::take(&mut self.producers), Duration::ZERO);
     }
 }
 

@@ -17,8 +17,8 @@ use super::{
 use crate::{Cluster, Error, Message, reader::polled};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
-const MAX_BATCH_BYTES: usize = 8 << 20;
-const MAX_BATCH_RECORDS: usize = 20_000;
+const MAX_BATCH_BYTES: usize = 6 << 20;
+const MAX_BATCH_RECORDS: usize = 8_000;
 /// A transaction costs about as much as this many records. After a batch of that size, the next
 /// one is given time to fill.
 const BUSY_BATCH_RECORDS: usize = 100;
