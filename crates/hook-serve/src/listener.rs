@@ -120,10 +120,13 @@ async fn serve_connection(stream: TcpStream, peer: IpAddr, shared: &Shared) {
         let proven = activity.successes.load(Relaxed) > 0;
         let crowded = shared.slots.available_permits() == 0;
         let replied = std::mem::replace(&mut replies, activity.replies.load(Relaxed)) != replies;
-        if replied || activity.in_request.load(Relaxed) {
+        let in_request = activity.in_request.load(Relaxed);
+        // A body has its own deadlines, but they are too kind for a stranger while others wait.
+        if replied || in_request && (proven || !crowded) {
             idle_since = Instant::now();
         }
         let patience = match (proven, crowded) {
+            _ if in_request => STRANGER_TIMEOUT,
             (false, true) => CROWDED_TIMEOUT,
             _ if closing => CROWDED_TIMEOUT,
             (true, false) => KEEP_ALIVE_TIMEOUT,
