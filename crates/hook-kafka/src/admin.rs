@@ -18,6 +18,8 @@ use crate::{
     cluster::{Quiet, REQUEST_TIMEOUT, close},
 };
 
+const REPLICAS: i32 = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provision {
     Created,
@@ -41,32 +43,27 @@ impl Cluster {
             broker.create_topic(&spec.name, spec.partitions);
             return Ok(Provision::Created);
         }
-        let replicas = self
-            .metadata(Some(&spec.name), REQUEST_TIMEOUT)?
-            .brokers()
-            .len()
-            .min(3) as i32;
-        let configs = spec.configs(replicas);
-        let topic = NewTopic::new(
-            &spec.name,
-            spec.partitions,
-            TopicReplication::Fixed(replicas),
-        );
-        let topic = configs
-            .iter()
-            .fold(topic, |topic, (name, value)| topic.set(name, value));
-        let results =
-            self.with_admin(|admin, options| block_on(admin.create_topics([&topic], options)))??;
-        let provision = match results.into_iter().next() {
-            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => Provision::Existing,
-            Some(Err((_, code))) => {
+        // Brokers that are down are not listed but can be given a replica, so only asking tells.
+        let (mut replicas, mut refusal) = (REPLICAS, self.create_topic(spec, REPLICAS)?);
+        while refusal == Some(RDKafkaErrorCode::InvalidReplicationFactor) && replicas > 1 {
+            replicas -= 1;
+            refusal = self.create_topic(spec, replicas)?;
+        }
+        let provision = match refusal {
+            Some(RDKafkaErrorCode::TopicAlreadyExists) => Provision::Existing,
+            Some(code) => {
+                let brokers = self
+                    .metadata(Some(&spec.name), REQUEST_TIMEOUT)?
+                    .brokers()
+                    .len();
+                let replicas = replicas.min(brokers as i32);
                 return Err(Error::CannotCreate {
                     topic: spec.name.clone(),
                     cause: code.to_string(),
                     command: spec.create_command(&self.settings().brokers, replicas),
                 });
             }
-            _ => Provision::Created,
+            None => Provision::Created,
         };
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         while self.partition_count(&spec.name)?.is_none() {
@@ -79,6 +76,26 @@ impl Cluster {
             thread::sleep(Duration::from_millis(20));
         }
         Ok(provision)
+    }
+
+    /// Returns the broker's refusal, if there is one.
+    fn create_topic(
+        &self,
+        spec: &TopicSpec,
+        replicas: i32,
+    ) -> Result<Option<RDKafkaErrorCode>, Error> {
+        let configs = spec.configs(replicas);
+        let topic = NewTopic::new(
+            &spec.name,
+            spec.partitions,
+            TopicReplication::Fixed(replicas),
+        );
+        let topic = configs
+            .iter()
+            .fold(topic, |topic, (name, value)| topic.set(name, value));
+        let results =
+            self.with_admin(|admin, options| block_on(admin.create_topics([&topic], options)))??;
+        Ok(results.into_iter().find_map(|result| Some(result.err()?.1)))
     }
 
     /// [`Cluster::ensure_topic`] for a running role, which logs what it finds.
