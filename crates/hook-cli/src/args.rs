@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{send, tail};
+use crate::commands::{send, sources, tail, verify};
 
 /// A webhook gateway on Apache Kafka. Try `hook dev`.
 #[derive(Parser)]
@@ -35,6 +35,10 @@ pub enum Command {
     Relay(RelayFlags),
     /// Sign and post an event, as its provider would
     Send(send::Args),
+    /// Check a captured request, and say why it fails
+    Verify(verify::Args),
+    /// List the sources, or say what to enter at one's provider
+    Sources(sources::Args),
     /// Show the latest events, and follow new ones
     Tail(tail::Args),
     /// Create the topics that are missing

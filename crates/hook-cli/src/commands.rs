@@ -13,8 +13,10 @@ use crate::{
 
 mod check;
 pub mod send;
+pub mod sources;
 pub mod tail;
 pub mod topics;
+pub mod verify;
 
 pub async fn run(args: Args, registry: Registry) -> Result<()> {
     let loader = Loader {
@@ -30,6 +32,8 @@ pub async fn run(args: Args, registry: Registry) -> Result<()> {
         Command::Relay(_) => &[Role::Relay],
         Command::Dev { reset, .. } => return dev::run(settings, &loader, reset).await,
         Command::Send(args) => return send::run(args, settings).await,
+        Command::Verify(args) => return verify::run(&args, settings),
+        Command::Sources(args) => return sources::run(&args, settings),
         Command::Tail(args) => return tail::run(&args, settings),
         Command::Topics { json } => return topics::run(&settings, json),
         Command::Check { json } => return check::run(&settings, json),

@@ -7,7 +7,6 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use hook_kafka::{Cluster, embedded::Snapshot};
-use secrecy::ExposeSecret;
 
 use crate::{
     commands::{send::reachable, topics},
@@ -16,6 +15,7 @@ use crate::{
 };
 
 mod home;
+mod secrets;
 mod session;
 
 use home::{Home, Saved};
@@ -45,12 +45,7 @@ pub async fn run(mut settings: Settings, loader: &Loader, reset: bool) -> Result
         started.process.ops_address,
     );
     let announce = |settings: &Settings| {
-        let secrets = settings.sources.iter().filter_map(|source| {
-            Some((
-                source.name.clone(),
-                source.secrets.first()?.expose_secret().to_owned(),
-            ))
-        });
+        let secrets = settings.sources.iter().flat_map(secrets::export);
         let session = Session {
             listen,
             brokers: cluster.settings().brokers.clone(),

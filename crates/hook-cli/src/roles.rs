@@ -161,6 +161,17 @@ impl Process {
                     .warnings
                     .iter()
                     .for_each(|warning| tracing::warn!("{warning}"));
+                // A bad paste must not turn a working source's events into 401s.
+                if let Some(broken) = settings.sources.iter().find(|source| {
+                    source.has_malformed_secret
+                        && !source.is_enabled()
+                        && server.is_enabled(&source.name)
+                }) {
+                    return self.reload(Err(anyhow!(
+                        "{} would be left with no usable secret",
+                        broken.name
+                    )));
+                }
                 server.reload(settings.sources());
                 tracing::info!("reloaded the sources and their secrets");
             }

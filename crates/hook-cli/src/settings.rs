@@ -18,6 +18,8 @@ mod variables;
 
 pub use section::{Effective, Mistakes};
 pub use sources::SourceSettings;
+#[cfg(test)]
+pub use sources::secret_variable;
 pub use variables::read_text;
 
 use section::{Report, Section};
@@ -203,7 +205,13 @@ impl Settings {
         let mut sources = Sources::new(self.sources.iter().map(Source::from), self.max_body);
         sources.public_url.clone_from(&self.public_url);
         sources.trusted_proxies.clone_from(&self.trusted_proxies);
+        sources.setup_dir = Some(self.setup_dir());
         sources
+    }
+
+    /// Holds the tokens that providers post for the operator to copy.
+    pub fn setup_dir(&self) -> PathBuf {
+        self.data_dir.join("setup-tokens")
     }
 
     /// Finds a source by a name as it was typed.

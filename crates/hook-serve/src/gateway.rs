@@ -7,22 +7,24 @@ use axum::{
     Router,
     body::Body,
     extract::{self, State},
-    response::Response,
+    response::{IntoResponse, Response},
     routing::any,
 };
-use http::{Method, request::Parts};
+use http::{HeaderValue, Method, header, request::Parts};
 use jiff::Timestamp;
 use quick_cache::sync::Cache;
 use relay_core::{keys::EventId, payload::Encoding, record::Record};
 
 use crate::{
-    Request, Source, Sources,
+    Cause, Reply, Request, Source, Sources,
     address::client_address,
     body::{self, Budget},
+    diagnosis::diagnose,
     failures::Failures,
-    intake::{Intake, take_in},
+    intake::{Intake, Taken, take_in},
     metrics,
     reply::{self, Rejection},
+    setup_tokens::{self, SetupToken},
 };
 
 const REMEMBERED_IDS: usize = 50_000;
@@ -51,6 +53,8 @@ pub(crate) struct Gateway<S> {
     /// When each of the latest events was stored. Only a shortcut: the relay is what is exact.
     stored: Cache<EventId, Timestamp>,
     failures: Failures,
+    /// Anyone can post a set-up token, so they get one thread between them.
+    setup_turn: tokio::sync::Mutex<()>,
 }
 
 impl<S: Sink> Gateway<S> {
@@ -66,6 +70,7 @@ impl<S: Sink> Gateway<S> {
             budget: Budget::default(),
             stored: Cache::new(REMEMBERED_IDS),
             failures: Failures::default(),
+            setup_turn: tokio::sync::Mutex::default(),
         })
     }
 
@@ -79,13 +84,7 @@ impl<S: Sink> Gateway<S> {
         let (head, body) = request.into_parts();
         let sources = gateway.sources.load_full();
         let source = source_name(head.uri.path()).and_then(|name| sources.get(name));
-        let client = || {
-            client_address(
-                head.extensions.get::<Peer>()?.0,
-                &head.headers,
-                &sources.trusted_proxies,
-            )
-        };
+        let client = || client_of(&sources, &head);
         let result = match source
             .ok_or(Rejection::NotFound)
             .and_then(|source| screen(source, &head, client))
@@ -106,7 +105,12 @@ impl<S: Sink> Gateway<S> {
                 &rejection,
                 client(),
             );
-            rejection.response()
+            match (&rejection, source) {
+                (Rejection::Unauthorized(_), Some(source)) if source.handler.empty_refusal() => {
+                    rejection.classify().0.into_response()
+                }
+                _ => rejection.response(),
+            }
         })
     }
 
@@ -123,15 +127,37 @@ impl<S: Sink> Gateway<S> {
             self.budget.admit_inflation(&mut share).await;
         }
         let now = (self.clock)();
+        let intake = match self.judge(
+            sources,
+            source,
+            &Request::new(head, &body, now, source, sources),
+        )? {
+            Taken::Events(intake) => intake,
+            Taken::Handshake(reply) => return Ok(shake_hands(source, reply)),
+            Taken::OpenHandshake(mut reply) => {
+                if let Some(token) = reply.setup_token.take() {
+                    let token = SetupToken {
+                        token,
+                        received: now,
+                        client: client_of(sources, head),
+                    };
+                    self.keep_setup_token(sources, source, token).await?;
+                }
+                // Or the listener would take the connection for a provider's, and keep it.
+                reply
+                    .headers
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                return Ok(shake_hands(source, reply));
+            }
+        };
+        let refusal = intake.refusal();
         let Intake {
             events,
             dead_letters,
             fault,
-        } = take_in(
-            source,
-            &Request::new(head, &body, now, source, sources),
-            sources.max_body,
-        )?;
+            reply,
+            ..
+        } = intake;
         drop(body);
         self.budget.settle_inflation(
             &mut share,
@@ -152,19 +178,72 @@ impl<S: Sink> Gateway<S> {
         if !dead_letters.is_empty() {
             self.sink.store("dlq", dead_letters).await?;
         }
-        if let Some(fault) = fault.filter(|_| ids.is_empty()) {
-            return Err(Rejection::Unusable(fault));
+        if let Some(refusal) = refusal {
+            return Err(Rejection::Unusable(refusal));
         }
-        if records.is_empty() {
+        if let Some(fault) = &fault
+            && self.failures.admit(&source.name, "bad_member").is_some()
+        {
+            tracing::warn!(source = source.name, "stored a dead letter: {fault}");
+        }
+        let is_duplicate = records.is_empty() && !ids.is_empty();
+        if !records.is_empty() {
+            self.sink.store(&source.name, records).await?;
+        }
+        let status = if is_duplicate {
             metrics::requests(&source.name, "duplicate").increment(1);
-            return Ok(reply::stored("duplicate", &ids));
-        }
-        self.sink.store(&source.name, records).await?;
-        source.metrics.accepted(&source.name, new_ids.len());
+            "duplicate"
+        } else {
+            source.metrics.accepted(&source.name, new_ids.len());
+            "accepted"
+        };
         new_ids
             .into_iter()
             .for_each(|id| self.stored.insert(id, now));
-        Ok(reply::stored("accepted", &ids))
+        Ok(reply.map_or_else(|| reply::stored(status, &ids), Reply::response))
+    }
+
+    /// Takes a request in and, if its signature does not match, says why as far as the budget goes.
+    fn judge(
+        &self,
+        sources: &Sources,
+        source: &Source,
+        request: &Request<'_>,
+    ) -> Result<Taken, Rejection> {
+        take_in(source, request).map_err(|rejection| match rejection {
+            Rejection::Unauthorized(Cause::Mismatch) => self
+                .failures
+                .afford(|deadline| diagnose(sources, source, request, Some(deadline)))
+                .unwrap_or(Cause::Undiagnosed)
+                .into(),
+            other => other,
+        })
+    }
+
+    async fn keep_setup_token(
+        &self,
+        sources: &Sources,
+        source: &Source,
+        token: SetupToken,
+    ) -> Result<(), Rejection> {
+        let (directory, name) = (
+            sources.setup_dir.clone().ok_or(Rejection::NotStored)?,
+            source.name.clone(),
+        );
+        let _turn = self.setup_turn.lock().await;
+        let kept =
+            tokio::task::spawn_blocking(move || setup_tokens::keep(&directory, &name, token));
+        let kept = kept.await.expect("keeping a token does not panic");
+        if self.failures.admit(&source.name, "setup_token").is_some() {
+            match &kept {
+                Ok(()) => tracing::info!(
+                    "a set-up token arrived; `hook sources {}` shows it",
+                    source.name
+                ),
+                Err(error) => tracing::error!("cannot keep a set-up token in data_dir: {error}"),
+            }
+        }
+        kept.map_err(|_| Rejection::NotStored)
     }
 
     fn report(&self, source: &str, rejection: &Rejection, client: Option<IpAddr>) {
@@ -204,6 +283,16 @@ impl<S: Sink> Gateway<S> {
     }
 }
 
+fn client_of(sources: &Sources, head: &Parts) -> Option<IpAddr> {
+    let peer = head.extensions.get::<Peer>()?.0;
+    client_address(peer, &head.headers, &sources.trusted_proxies)
+}
+
+fn shake_hands(source: &Source, reply: Reply) -> Response {
+    metrics::requests(&source.name, "handshake").increment(1);
+    reply.response()
+}
+
 /// Forgives letter case and stray slashes, since providers count a redirect as a failure.
 fn source_name(path: &str) -> Option<&str> {
     let (first, rest) = path.trim_start_matches('/').split_once('/')?;
@@ -221,7 +310,7 @@ fn screen<'a>(
     if !source.allows(client) {
         return Err(Rejection::Forbidden);
     }
-    if head.method != Method::POST {
+    if head.method != Method::POST && !source.handshake_methods.contains(&head.method) {
         return Err(Rejection::WrongMethod);
     }
     Ok((

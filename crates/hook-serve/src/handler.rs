@@ -2,18 +2,22 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use http::HeaderMap;
+use http::{HeaderMap, Method, header::AsHeaderName};
 use jiff::Timestamp;
-use relay_core::{payload::Payload, signatures::Key};
+use relay_core::{
+    payload::{Payload, PayloadError},
+    signatures::{Key, Verifier},
+};
 
-use crate::{Draft, Request, Secrets};
+use crate::{About, Batch, Cause, Draft, Generated, Reply, Request, Secrets};
 
-/// Handlers do no I/O. Only [`SourceHandler::validate_request`] sees unverified requests.
+/// Handlers do no I/O. Only [`SourceHandler::validate_request`] and
+/// [`SourceHandler::open_handshake`] see unverified requests.
 pub trait SourceHandler: Send + Sync {
     /// The provider's name, which is also the name of its default source.
     fn source_name(&self) -> &str;
 
-    /// Passes only if the request is the provider's own.
+    /// Passes only if the request is the provider's own. Any error is answered 401.
     fn validate_request(
         &self,
         secrets: &Secrets,
@@ -43,8 +47,62 @@ pub trait SourceHandler: Send + Sync {
     }
 
     /// The keys that a secret stands for. The error must not repeat the secret.
-    fn keys(&self, secret: &str) -> Result<Vec<Key>, String> {
-        Ok(vec![Key::hmac_sha256(secret.as_bytes())])
+    fn keys(&self, secret: &str) -> Result<Vec<Verifier>, String> {
+        Ok(vec![Key::hmac_sha256(secret.as_bytes()).into()])
+    }
+
+    /// The methods that its handshakes use, besides POST.
+    fn handshake_methods(&self) -> Vec<Method> {
+        Vec::new()
+    }
+
+    /// Answers a handshake that is not signed. Anyone may have sent it, so the reply must owe
+    /// nothing to a secret.
+    fn open_handshake(
+        &self,
+        _secrets: &Secrets,
+        _request: &Request<'_>,
+    ) -> Result<Option<Reply>, Cause> {
+        Ok(None)
+    }
+
+    /// Answers a verified request that is no event.
+    fn handshake(&self, _secrets: &Secrets, _request: &Request<'_>) -> Option<Reply> {
+        None
+    }
+
+    /// Whether its handshake shows a second secret, which has a variable of its own.
+    fn uses_verify_token(&self) -> bool {
+        false
+    }
+
+    /// The body without a reusable credential that it holds. Only this is stored.
+    fn redact(&self, _request: &Request<'_>) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// The members of a batch. Each is then a payload of its own.
+    fn split<'a>(&self, _payload: &'a Payload) -> Result<Option<Batch<'a>>, ValidationError> {
+        Ok(None)
+    }
+
+    /// What the provider requires in place of hook's own reply, once the events are stored.
+    fn success_reply(&self, _headers: &HeaderMap, _payload: &Payload) -> Option<Reply> {
+        None
+    }
+
+    /// Whether the provider requires a 401 to have no body.
+    fn empty_refusal(&self) -> bool {
+        false
+    }
+
+    fn about(&self) -> About {
+        About::default()
+    }
+
+    /// A secret that [`SourceHandler::keys`] takes, for `hook dev`.
+    fn generate_secret(&self) -> Generated {
+        Generated::random()
     }
 
     /// An unsigned example for `hook send`, which is a new event each time.
@@ -84,42 +142,14 @@ impl From<Cause> for ValidationError {
     }
 }
 
-/// Why a request failed verification.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cause {
-    #[error("no secret is set")]
-    NoSecret,
-    /// Names a header or field of the scheme.
-    #[error("{0} is missing or malformed")]
-    Missing(Cow<'static, str>),
-    #[error("the signature is right, but its timestamp is {seconds} s too old")]
-    Stale { seconds: u64 },
-    #[error(
-        "the signature is right, but its timestamp is {seconds} s ahead of this machine's clock"
-    )]
-    Future { seconds: u64 },
-    #[error("the signature does not match the secret")]
-    Mismatch,
-}
-
-impl Cause {
-    pub fn missing(what: impl Into<Cow<'static, str>>) -> Self {
-        Self::Missing(what.into())
-    }
-
-    pub(crate) fn label(&self) -> &'static str {
-        match self {
-            Self::NoSecret => "no_secret",
-            Self::Missing(_) => "missing",
-            Self::Stale { .. } => "stale",
-            Self::Future { .. } => "future",
-            Self::Mismatch => "mismatch",
-        }
+impl From<PayloadError> for ValidationError {
+    fn from(error: PayloadError) -> Self {
+        Self::BadRequest(error.to_string())
     }
 }
 
 /// A header's text, unless it is absent or blank.
-pub fn header_value<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub fn header_value(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     let text = str::from_utf8(headers.get(name)?.as_bytes()).ok()?;
     Some(text.trim()).filter(|text| !text.is_empty())
 }
@@ -128,4 +158,18 @@ pub fn header_value<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 /// A number keeps its digits, however many.
 pub fn payload_token<'a>(payload: &'a Payload, path: &str) -> Option<Cow<'a, str>> {
     payload.get(path)?.token()
+}
+
+/// [`payload_token`], for a field that an event cannot do without.
+pub fn required_token<'a>(
+    payload: &'a Payload,
+    path: &str,
+) -> Result<Cow<'a, str>, ValidationError> {
+    payload_token(payload, path).ok_or_else(|| ValidationError::lacks(&format!("the {path} field")))
+}
+
+/// The dedup key of an event that nothing tells from its twin: a duplicate is a lesser harm
+/// than a merge.
+pub fn unique_id() -> String {
+    uuid::Uuid::new_v4().to_string()
 }

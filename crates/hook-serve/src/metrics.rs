@@ -10,7 +10,7 @@ use metrics::{
 pub(crate) fn describe() {
     describe_counter!(
         "hook_requests_total",
-        "Requests by source and outcome: accepted, duplicate, or the reply's error code."
+        "Requests by source and outcome: accepted, duplicate, handshake, or the reply's error code."
     );
     describe_counter!(
         "hook_events_stored_total",

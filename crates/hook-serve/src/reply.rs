@@ -1,12 +1,65 @@
 //! What the sender is told.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use axum::{body::Body, response::Response};
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use relay_core::keys::EventId;
 
 use crate::Cause;
+
+/// An answer that a provider requires, to a handshake or an event.
+#[derive(Clone, Default)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: String,
+    /// Not sent, but kept where only the operator can read it.
+    pub setup_token: Option<String>,
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Reply({})", self.status)
+    }
+}
+
+impl Reply {
+    /// 200, with no body.
+    pub fn empty() -> Self {
+        Self::default()
+    }
+
+    /// 200, as plain text.
+    pub fn text(body: impl Into<String>) -> Self {
+        Self::of_type("text/plain", body)
+    }
+
+    pub fn json(value: &serde_json::Value) -> Self {
+        Self::of_type("application/json", value.to_string())
+    }
+
+    pub fn of_type(content_type: &'static str, body: impl Into<String>) -> Self {
+        let content_type = HeaderValue::from_static(content_type);
+        Self {
+            headers: HeaderMap::from_iter([(header::CONTENT_TYPE, content_type)]),
+            body: body.into(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn response(self) -> Response {
+        let mut response = Response::new(Body::from(self.body));
+        *response.status_mut() = self.status;
+        *response.headers_mut() = self.headers;
+        // The body may echo the sender's text, which no browser must take for a page.
+        let nosniff = HeaderValue::from_static("nosniff");
+        response
+            .headers_mut()
+            .insert(header::X_CONTENT_TYPE_OPTIONS, nosniff);
+        response
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Rejection {
@@ -35,6 +88,12 @@ pub(crate) enum Rejection {
         "the embedded broker of `hook dev` is full; use Kafka, or start afresh with `hook dev --reset`"
     )]
     EmbeddedFull,
+}
+
+impl From<Cause> for Rejection {
+    fn from(cause: Cause) -> Self {
+        Self::Unauthorized(cause)
+    }
 }
 
 impl Rejection {

@@ -102,6 +102,14 @@ impl Handle {
         self.0.sink.readiness()
     }
 
+    pub fn is_enabled(&self, source: &str) -> bool {
+        self.0
+            .sources
+            .load()
+            .get(source)
+            .is_some_and(|source| source.is_enabled())
+    }
+
     /// Requests under way finish with the old sources.
     pub fn reload(&self, sources: Sources) {
         self.0.sink.prepare(&sources);

@@ -1,44 +1,11 @@
 //! Sources: a provider's handler with one account's secrets and settings.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use http::HeaderName;
+use http::{HeaderName, Method};
 use ipnet::IpNet;
-use relay_core::signatures::Key;
 
-use crate::{Cause, SourceHandler, metrics::SourceMetrics};
-
-/// The active keys of a source: those of its secret, and of the one being rotated out.
-#[derive(Clone, Debug, Default)]
-pub struct Secrets {
-    keys: Vec<Key>,
-}
-
-impl Secrets {
-    /// Adds the keys of one secret. The error says why it gives none.
-    pub fn add(&mut self, handler: &dyn SourceHandler, secret: &str) -> Result<(), String> {
-        if secret.trim().is_empty() {
-            return Err("is empty".to_owned());
-        }
-        self.keys.extend(handler.keys(secret)?);
-        Ok(())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.keys.is_empty()
-    }
-
-    /// Passes if any of `signatures` is any key's over the concatenation of `parts`.
-    pub fn verify(&self, parts: &[&[u8]], signatures: &[Vec<u8>]) -> Result<(), Cause> {
-        if self.is_empty() {
-            Err(Cause::NoSecret)
-        } else if self.keys.iter().any(|key| key.verifies(parts, signatures)) {
-            Ok(())
-        } else {
-            Err(Cause::Mismatch)
-        }
-    }
-}
+use crate::{Secrets, SourceHandler, metrics::SourceMetrics};
 
 pub struct Source {
     pub name: String,
@@ -50,6 +17,7 @@ pub struct Source {
     /// The relay's; the gateway must not remember an id for longer.
     pub dedup_window: Duration,
     pub(crate) kept_headers: Vec<HeaderName>,
+    pub(crate) handshake_methods: Vec<Method>,
     pub(crate) metrics: SourceMetrics,
 }
 
@@ -66,6 +34,7 @@ impl Source {
             allow_ips: Vec::new(),
             dedup_window: Duration::MAX,
             kept_headers: kept_headers.filter_map(|name| name.parse().ok()).collect(),
+            handshake_methods: handler.handshake_methods(),
             metrics: SourceMetrics::default(),
             handler,
         }
@@ -92,6 +61,8 @@ pub struct Sources {
     /// Only these are believed when they say whom they forward for.
     pub trusted_proxies: Vec<IpNet>,
     pub max_body: usize,
+    /// Where set-up tokens are kept for the operator.
+    pub setup_dir: Option<PathBuf>,
 }
 
 impl Sources {
@@ -105,6 +76,7 @@ impl Sources {
             public_url: None,
             trusted_proxies: Vec::new(),
             max_body,
+            setup_dir: None,
         }
     }
 

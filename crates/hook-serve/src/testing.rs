@@ -1,22 +1,16 @@
 //! Drives the real router, with a fixed clock and a sink that keeps what it is given.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use axum::body::Body;
-use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use relay_core::record::Record;
-use serde::Deserialize;
 use serde_json::Value;
 use tower::ServiceExt;
 
@@ -26,6 +20,11 @@ use crate::{
     reply::Rejection,
 };
 
+mod vectors;
+
+pub use vectors::check_vectors;
+
+pub const PUBLIC_URL: &str = "https://gateway.example";
 pub const MAX_BODY: usize = 1 << 20;
 
 #[derive(Default)]
@@ -51,6 +50,7 @@ impl Sink for MemorySink {
 pub struct Harness {
     pub gateway: Arc<Gateway<MemorySink>>,
     pub now: Timestamp,
+    pub setup_dir: tempfile::TempDir,
 }
 
 pub struct Answer {
@@ -66,10 +66,15 @@ impl Answer {
 }
 
 pub fn source(provider: &str, secrets: &[&str]) -> Source {
-    let mut source = Source::new(
+    source_of(
         provider,
         Registry::built_in().get(provider).unwrap().clone(),
-    );
+        secrets,
+    )
+}
+
+pub fn source_of(name: &str, handler: Arc<dyn SourceHandler>, secrets: &[&str]) -> Source {
+    let mut source = Source::new(name, handler);
     for secret in secrets {
         source.secrets.add(&*source.handler, secret).unwrap();
     }
@@ -78,21 +83,57 @@ pub fn source(provider: &str, secrets: &[&str]) -> Source {
 
 impl Harness {
     pub fn new(sources: impl IntoIterator<Item = Source>) -> Self {
-        Self::at(
-            Sources::new(sources, MAX_BODY),
-            Timestamp::from_second(1_800_000_000).unwrap(),
-        )
+        let mut sources = Sources::new(sources, MAX_BODY);
+        sources.public_url = Some(PUBLIC_URL.to_owned());
+        Self::at(sources, Timestamp::from_second(1_800_000_000).unwrap())
     }
 
     pub fn with_secret(provider: &str, secret: &str) -> Self {
         Self::new([source(provider, &[secret])])
     }
 
-    fn at(sources: Sources, now: Timestamp) -> Self {
+    fn at(mut sources: Sources, now: Timestamp) -> Self {
+        let setup_dir = tempfile::tempdir().unwrap();
+        sources.setup_dir = Some(setup_dir.path().to_owned());
         Self {
+            setup_dir,
             gateway: Gateway::new(sources, MemorySink::default(), move || now),
             now,
         }
+    }
+
+    fn handler(&self, source: &str) -> Arc<dyn SourceHandler> {
+        self.gateway
+            .sources
+            .load()
+            .get(source)
+            .unwrap()
+            .handler
+            .clone()
+    }
+
+    pub fn sample(&self, source: &str, secret: &str) -> Draft {
+        self.signed(source, secret, self.handler(source).sample(self.now))
+    }
+
+    pub fn signed(&self, source: &str, secret: &str, mut draft: Draft) -> Draft {
+        if draft.url.is_empty() {
+            draft.url = format!("{PUBLIC_URL}/webhook/{source}");
+        }
+        draft.event.get_or_insert("example".to_owned());
+        self.handler(source)
+            .sign(secret, &mut draft, self.now)
+            .unwrap();
+        draft
+    }
+
+    /// The sample, signed as `hook dev` would have it.
+    pub fn sample_of(&self, source: &str, generated: &crate::Generated) -> Draft {
+        let draft = Draft {
+            private_key: generated.private_key.clone(),
+            ..self.handler(source).sample(self.now)
+        };
+        self.signed(source, &generated.secret, draft)
     }
 
     pub async fn post(&self, path: &str, draft: &Draft) -> Answer {
@@ -143,79 +184,16 @@ pub fn entity_of(handler: &dyn SourceHandler, json: &str) -> Option<String> {
     handler.cooldown_key(&Payload::from_json(json.as_bytes()).unwrap())
 }
 
-#[derive(Deserialize)]
-struct Vector {
-    name: String,
-    secret: String,
-    url: String,
-    now: i64,
-    tolerance_seconds: Option<u64>,
-    method: String,
-    headers: BTreeMap<String, String>,
-    body_base64: String,
-    expect: Expectation,
+pub fn form(body: &str) -> Draft {
+    Draft::of_type(relay_core::payload::form::URL_ENCODED, body)
 }
 
-#[derive(Deserialize)]
-struct Expectation {
-    verdict: String,
-    event_type: Option<String>,
-    event_id: Option<String>,
-}
-
-/// Runs every case in `vectors/<provider>.json`.
-pub async fn check_vectors(provider: &str) {
-    let path = format!("{}/vectors/{provider}.json", env!("CARGO_MANIFEST_DIR"));
-    let vectors: Vec<Vector> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    assert!(!vectors.is_empty());
-    for Vector {
-        name,
-        secret,
-        url,
-        now,
-        tolerance_seconds,
-        method,
-        headers,
-        body_base64,
-        expect,
-    } in vectors
-    {
-        let source = source(provider, &[&secret]);
-        assert_eq!(
-            source.tolerance,
-            tolerance_seconds.map(Duration::from_secs),
-            "{name}"
-        );
-        let url: http::Uri = url.parse().unwrap();
-        let mut sources = Sources::new([source], MAX_BODY);
-        sources.public_url = Some(format!("https://{}", url.authority().unwrap()));
-        let harness = Harness::at(sources, Timestamp::from_second(now).unwrap());
-        let mut draft = Draft {
-            body: BASE64_STANDARD.decode(body_base64).unwrap(),
-            ..Draft::default()
-        };
-        headers
-            .iter()
-            .for_each(|(name, value)| draft.default_header(name, value).unwrap());
-
-        let answer = harness
-            .send(&method, url.path_and_query().unwrap().as_str(), &draft)
-            .await;
-        let envelopes = harness.envelopes(provider);
-        let found = (answer.status, envelopes.len(), harness.stored("dlq").len());
-        match expect.verdict.as_str() {
-            "accept" => {
-                assert_eq!(found, (200, 1, 0), "{name}: {}", answer.text);
-                assert_eq!(envelopes[0]["type"], expect.event_type.unwrap(), "{name}");
-                assert_eq!(
-                    envelopes[0]["dedup_key"],
-                    format!("{provider}:{}", expect.event_id.unwrap()),
-                    "{name}"
-                );
-            }
-            "unauthorized" => assert_eq!(found, (401, 0, 0), "{name}"),
-            "bad_request" => assert_eq!(found, (400, 0, 1), "{name}"),
-            other => panic!("{name}: unknown verdict {other}"),
-        }
+/// The same request with a part of its body changed.
+pub fn replaced(draft: &Draft, old: &str, new: &str) -> Draft {
+    let body = str::from_utf8(&draft.body).unwrap();
+    assert!(body.contains(old), "{old} is not in {body}");
+    Draft {
+        body: body.replace(old, new).into(),
+        ..draft.clone()
     }
 }

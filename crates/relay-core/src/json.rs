@@ -3,7 +3,7 @@
 //! Nothing is converted until it is asked for, so huge numbers, half surrogate pairs and any
 //! depth of nesting are legal here, and every value keeps its own bytes.
 
-use std::{borrow::Cow, fmt, ops::Range};
+use std::{borrow::Cow, collections::BTreeSet, fmt, ops::Range};
 
 use serde::{
     Deserialize, Deserializer,
@@ -129,6 +129,19 @@ impl<'a> Json<'a> {
         Self::parse_with(self.0, |key, value| members.push((key, value)))
             .expect("the text was validated");
         members
+    }
+
+    /// Whether this is an object of at most 256 members whose names differ in more than case.
+    /// Parsers disagree on which of two namesakes counts.
+    pub fn is_unambiguous_object(self) -> bool {
+        let (mut names, mut is_distinct) = (BTreeSet::new(), self.is_object());
+        let parsed = Self::parse_with(self.0, |name, _| {
+            // Through upper case, `ſ` folds to `s`, as it does in Go.
+            is_distinct = is_distinct
+                && names.len() < 256
+                && names.insert(name.to_uppercase().to_lowercase());
+        });
+        parsed.is_ok() && is_distinct
     }
 
     /// The elements of an array; none for any other value.

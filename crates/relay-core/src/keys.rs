@@ -38,6 +38,29 @@ pub fn cooldown_key(source: &str, entity: &str) -> String {
     with_part(["cooldown-", source, "-"].concat(), entity)
 }
 
+/// Joins the parts of a key with `:`, so that different parts never give the same text.
+pub fn join<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> String {
+    let mut key = String::new();
+    for part in parts {
+        push_escaped(&mut key, part.as_ref(), ":");
+        key.push(':');
+    }
+    key.pop();
+    key
+}
+
+/// Appends `part`, with `%` and any of the ASCII `separators` percent-encoded.
+pub fn push_escaped(key: &mut String, part: &str, separators: &str) {
+    let is_special = |byte| byte == b'%' || separators.as_bytes().contains(&byte);
+    let mut rest = part;
+    while let Some(at) = rest.bytes().position(is_special) {
+        let digits = const_hex::encode_upper([rest.as_bytes()[at]]);
+        key.extend([&rest[..at], "%", &digits]);
+        rest = &rest[at + 1..];
+    }
+    key.push_str(rest);
+}
+
 fn with_part(prefix: String, part: &str) -> String {
     if part.len() > MAX_KEY_PART {
         prefix + "sha256:" + &sha256_hex(part.as_bytes())
@@ -109,6 +132,12 @@ mod tests {
             dedup_key("github", &long),
             dedup_key("github", &format!("{long}y"))
         );
+    }
+
+    #[test]
+    fn joined_parts_never_collide() {
+        let keys = [["a:b", "c"], ["a", "b:c"], ["a%3Ab", "c"]].map(join);
+        assert_eq!(keys, ["a%3Ab:c", "a:b%3Ac", "a%253Ab:c"]);
     }
 
     #[test]

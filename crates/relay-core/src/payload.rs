@@ -6,7 +6,8 @@ use http::{HeaderMap, header};
 
 use crate::json::{Json, SyntaxError};
 
-mod form;
+pub mod form;
+mod multipart;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// Later members are found by scanning, so that a huge flat object costs no memory.
@@ -20,6 +21,10 @@ pub enum PayloadError {
     BadGzip,
     #[error("the inflated body is too large")]
     TooLarge,
+    #[error("the body is not valid multipart/form-data")]
+    BadMultipart,
+    #[error("a form may have at most {} fields", form::MAX_FIELDS)]
+    TooManyFields,
 }
 
 /// A content encoding that hook can undo.
@@ -51,6 +56,7 @@ pub struct Payload<'a> {
     /// Where the top-level members are, noted while validating. `None` if there are too many.
     index: Option<Vec<(String, Range<usize>)>>,
     original: Option<Cow<'a, [u8]>>,
+    context: Option<Json<'a>>,
 }
 
 impl<'a> Payload<'a> {
@@ -65,10 +71,13 @@ impl<'a> Payload<'a> {
             _ => Cow::Borrowed(body),
         };
         let media_type = media_type(headers);
-        if media_type.ends_with("/json") || media_type.ends_with("+json") {
+        if form::is_form(&media_type, &body) {
+            form::decode(headers, body)
+        } else if media_type.ends_with("/json")
+            || media_type.ends_with("+json")
+            || media_type == form::URL_ENCODED
+        {
             Ok(Self::from_json(body)?)
-        } else if media_type == "application/x-www-form-urlencoded" {
-            Ok(form::decode(body)?)
         } else if opens_like_json(&body) {
             Ok(Self::from_json(body.clone()).unwrap_or_else(|_| Self::opaque(body)))
         } else {
@@ -112,7 +121,24 @@ impl<'a> Payload<'a> {
             span,
             index,
             original,
+            context: None,
         })
+    }
+
+    /// One member of a batch.
+    pub fn member(json: Json<'a>, context: Option<Json<'a>>) -> Self {
+        Self {
+            text: Cow::Borrowed(json.raw()),
+            span: 0..json.raw().len(),
+            index: None,
+            original: None,
+            context,
+        }
+    }
+
+    /// What the wrapper of a batch said of this member.
+    pub fn context(&self) -> Option<Json<'a>> {
+        self.context
     }
 
     fn opaque(body: Cow<'a, [u8]>) -> Self {
@@ -222,6 +248,39 @@ mod tests {
         assert_eq!(data("payload=text"), r#"{"payload":"text"}"#);
         assert_eq!(decode(FORM, b"a=1").unwrap().original(), Some(&b"a=1"[..]));
         assert!(decode(FORM, b"payload=%7Bbroken").is_err());
+    }
+
+    const MULTIPART: &str = "Multipart/Form-Data; boundary=\"b\"";
+    const PARTS: &str = "--b\r\nContent-Disposition: form-data; name=\"to\"\r\n\r\né\r\n--c\r\n\
+        --b\r\ncontent-disposition: form-data; name=\"file\"; filename=\"a.txt\"\r\n\
+        Content-Type: text/plain\r\n\r\nabc\r\n--b--\r\n";
+
+    #[test]
+    fn multipart_gives_its_texts_and_describes_its_files() {
+        let payload = decode(MULTIPART, PARTS.as_bytes()).unwrap();
+        assert_eq!(
+            payload.json().raw(),
+            r#"{"to":"é\r\n--c","file":{"filename":"a.txt","content_type":"text/plain","size":3}}"#
+        );
+        assert_eq!(payload.original(), Some(PARTS.as_bytes()));
+    }
+
+    #[test]
+    fn multipart_that_is_cut_short_anywhere_is_refused() {
+        for end in 0..PARTS.len() - "--\r\n".len() {
+            let error = decode(MULTIPART, &PARTS.as_bytes()[..end]).unwrap_err();
+            assert_eq!(error, PayloadError::BadMultipart, "{end}");
+        }
+    }
+
+    #[test]
+    fn a_form_has_a_limit_on_its_fields() {
+        let fields = |count| decode(FORM, "a&".repeat(count).as_bytes()).map(drop);
+        assert_eq!(fields(form::MAX_FIELDS), Ok(()));
+        assert_eq!(
+            fields(form::MAX_FIELDS + 1),
+            Err(PayloadError::TooManyFields)
+        );
     }
 
     #[test]

@@ -15,7 +15,11 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use url::Url;
 
-use crate::{dev, settings::Settings, terminal::printable};
+use crate::{
+    dev,
+    settings::{Settings, read_text},
+    terminal::printable,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -32,12 +36,15 @@ pub struct Args {
     /// A header to send, in place of the one that would be made
     #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = header)]
     header: Vec<(HeaderName, HeaderValue)>,
+    /// What signs, if the source's secret is a public key: PEM, hex or base64
+    #[arg(long, value_name = "FILE")]
+    private_key: Option<PathBuf>,
     /// The gateway [default: a running `hook dev`, or else serve.listen]
     #[arg(long)]
     url: Option<Url>,
 }
 
-fn header(text: &str) -> Result<(HeaderName, HeaderValue)> {
+pub(super) fn header(text: &str) -> Result<(HeaderName, HeaderValue)> {
     let (name, value) = text.split_once(':').context("expected NAME: VALUE")?;
     Ok((name.trim().parse()?, value.trim().parse()?))
 }
@@ -63,16 +70,29 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
     let mut draft = source.handler.sample(now);
     if let Some(file) = &args.file {
         draft = Draft {
-            body: read_body(file).with_context(|| format!("cannot read {}", file.display()))?,
+            body: read_input(file)?,
             event: None,
             ..draft
         };
     }
     draft.event = args.event.or(draft.event);
+    let mut target = Url::parse(&url)?;
     draft.url = settings
         .public_url
         .as_ref()
-        .map_or(url.clone(), |base| format!("{base}{path}"));
+        .map_or(target.to_string(), |base| {
+            format!(
+                "{base}{}",
+                &target[url::Position::BeforePath..url::Position::AfterQuery]
+            )
+        });
+    draft.private_key = match &args.private_key {
+        Some(file) => Some(read_text(file).map_err(|reason| anyhow!(reason))?),
+        None => source
+            .private_key
+            .as_ref()
+            .map(|key| key.expose_secret().to_owned()),
+    };
     draft
         .headers
         .extend(http::HeaderMap::from_iter(args.header));
@@ -80,6 +100,8 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
         .handler
         .sign(secret.expose_secret(), &mut draft, now)
         .map_err(|reason| anyhow!(reason))?;
+    // Signing may have added to the query.
+    target.set_query(draft.url.split_once('?').map(|(_, query)| query));
 
     let client = reqwest::Client::builder()
         .no_proxy()
@@ -88,7 +110,7 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
     let request = client
         .user_agent("hook-send")
         .build()?
-        .post(&url)
+        .post(target)
         .headers(draft.headers)
         .body(draft.body);
     let response = request.send().await.map_err(|error| {
@@ -96,7 +118,13 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
         anyhow!("cannot reach {url}: {cause}. Is `hook dev` or `hook serve` running?")
     })?;
     let status = response.status();
-    writeln!(io::stdout(), "{}", printable(response.text().await?.trim()))?;
+    // Some providers require a reply with no body.
+    let text = Some(response.text().await?).filter(|text| !text.is_empty());
+    writeln!(
+        io::stdout(),
+        "{}",
+        printable(text.unwrap_or(status.to_string()).trim())
+    )?;
     ensure!(status.is_success(), "{url} answered {status}");
     Ok(())
 }
@@ -110,12 +138,12 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
 }
 
 /// The bytes as they are, unless they are UTF-16, which PowerShell writes and no provider sends.
-fn read_body(file: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read_input(file: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file == Path::new("-") {
         io::stdin().read_to_end(&mut bytes)?;
     } else {
-        bytes = fs::read(file)?
+        bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?
     }
     Ok(match encoding_rs::Encoding::for_bom(&bytes) {
         Some((encoding, _)) if encoding != encoding_rs::UTF_8 => {

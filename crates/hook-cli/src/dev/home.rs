@@ -111,15 +111,8 @@ impl Home {
         let mut generated: BTreeMap<String, String> = known
             .with_context(|| format!("cannot read {}", path.display()))?
             .unwrap_or_default();
-        for source in settings
-            .sources
-            .iter_mut()
-            .filter(|source| !source.is_enabled())
-        {
-            let secret = generated
-                .entry(source.name.clone())
-                .or_insert_with(|| uuid::Uuid::new_v4().simple().to_string());
-            source.secrets.push(secret.as_str().into());
+        for source in &mut settings.sources {
+            super::secrets::supply(source, &mut generated);
         }
         replace(&path, &serde_json::to_vec_pretty(&generated)?)
     }

@@ -64,8 +64,7 @@ pub fn join_running(settings: &mut Settings) {
             &fs::read_to_string(signpost().filter(|_| is_unconfigured)?).ok()?,
         ))
     };
-    let Some(mut session) =
-        Session::running_in(&Home::path_in(&settings.data_dir)).or_else(elsewhere)
+    let Some(session) = Session::running_in(&Home::path_in(&settings.data_dir)).or_else(elsewhere)
     else {
         return;
     };
@@ -75,11 +74,6 @@ pub fn join_running(settings: &mut Settings) {
     settings.kafka.credentials = None;
     settings.kafka.properties.clear();
     for source in &mut settings.sources {
-        source.secrets = session
-            .secrets
-            .remove(&source.name)
-            .map(Into::into)
-            .into_iter()
-            .collect();
+        super::secrets::import(source, &session.secrets);
     }
 }

@@ -168,6 +168,24 @@ impl<'a> Section<'a> {
         self.table.keys().cloned().collect()
     }
 
+    /// Takes those of `names` that are present, whatever their values, and their origin.
+    pub fn take_whole(&mut self, names: &[&str]) -> Option<(toml::Table, String)> {
+        let (mut table, mut origin) = (toml::Table::new(), None);
+        for name in names {
+            let Some(value) = self.table.shift_remove(*name) else {
+                continue;
+            };
+            origin = origin.or(value.origin().map(str::to_owned));
+            match value.try_deserialize() {
+                Ok(value) => drop(table.insert((*name).to_owned(), value)),
+                Err(error) => self.mistake(name, error),
+            }
+        }
+        // Merging the layers leaves a table without an origin.
+        let origin = origin.unwrap_or("the settings file".to_owned());
+        (!table.is_empty()).then_some((table, origin))
+    }
+
     /// Takes all that is left, with nested keys joined by dots.
     pub fn take_leaves(&mut self) -> Vec<(String, Value)> {
         fn flatten(prefix: &str, table: Map<String, Value>, leaves: &mut Vec<(String, Value)>) {

@@ -3,13 +3,16 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use hook_relay::Policy;
-use hook_serve::{Registry, Secrets, Source, SourceHandler};
+use hook_serve::{
+    Registry, Secrets, Source, SourceHandler,
+    definition::{self, Definition},
+};
 use ipnet::IpNet;
 use relay_core::keys::check_source_name;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    Variables, parse,
+    Effective, Settings, Variables, parse,
     section::{Section, suggestion},
 };
 
@@ -21,6 +24,11 @@ pub struct SourceSettings {
     pub handler: Arc<dyn SourceHandler>,
     /// The usable ones, the current first.
     pub secrets: Vec<SecretString>,
+    pub verify_token: Option<SecretString>,
+    /// The one that `hook dev` generated, if the secret is a public key.
+    pub private_key: Option<SecretString>,
+    /// A secret that is not blank was set, and is no key.
+    pub has_malformed_secret: bool,
     pub policy: Policy,
     tolerance: Option<Duration>,
     allow_ips: Vec<IpNet>,
@@ -29,6 +37,23 @@ pub struct SourceSettings {
 impl SourceSettings {
     pub fn variable(&self) -> String {
         secret_variable(&self.name)
+    }
+
+    pub fn verify_token_variable(&self) -> Option<String> {
+        let name = self.variable().replacen(SECRET_PREFIX, "VERIFY_TOKEN_", 1);
+        self.handler.uses_verify_token().then_some(name)
+    }
+
+    /// Those about its secrets.
+    pub fn warnings<'a>(
+        &self,
+        settings: &'a Settings,
+    ) -> impl Iterator<Item = &'a String> + use<'a> {
+        let starts = ["", "_PREVIOUS"].map(|suffix| format!("{}{suffix} ", self.variable()));
+        settings
+            .warnings
+            .iter()
+            .filter(move |warning| starts.iter().any(|start| warning.starts_with(start)))
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -45,6 +70,9 @@ impl From<&SourceSettings> for Source {
                 .add(&*settings.handler, secret.expose_secret())
                 .expect("checked on loading");
         }
+        if let Some(token) = &settings.verify_token {
+            source.secrets.set_verify_token(token.expose_secret());
+        }
         source.tolerance = settings.tolerance.or(source.tolerance);
         source.allow_ips.clone_from(&settings.allow_ips);
         source.dedup_window = settings.policy.dedup_window;
@@ -52,7 +80,7 @@ impl From<&SourceSettings> for Source {
     }
 }
 
-fn secret_variable(source: &str) -> String {
+pub fn secret_variable(source: &str) -> String {
     format!("{SECRET_PREFIX}{}", source.to_uppercase().replace('-', "_"))
 }
 
@@ -82,7 +110,8 @@ pub(super) fn read(
         ));
     }
 
-    let mut sources = Vec::new();
+    // Definitions come first, since any source may name one as its provider.
+    let (mut registry, mut sections, mut wrong) = (registry.clone(), Vec::new(), Vec::new());
     for name in &names {
         let mut own = section.child(name);
         match check_source_name(name) {
@@ -94,13 +123,76 @@ pub(super) fn read(
                 );
             }
             Ok(()) => {
-                sources.extend(read_one(name, &mut own, variables, registry, dedup_window));
-                continue;
+                if define(name, &mut own, &mut registry) {
+                    sections.push((name, own));
+                    continue;
+                }
             }
         }
         own.take_leaves();
+        wrong.push(name);
     }
-    sources
+    let sources = sections.into_iter().filter_map(|(name, mut own)| {
+        read_one(name, &mut own, variables, &registry, &wrong, dedup_window)
+    });
+    sources.collect()
+}
+
+/// Registers the definition that the section holds, if it holds one. False if that is wrong.
+fn define(name: &str, section: &mut Section<'_>, registry: &mut Registry) -> bool {
+    // Every source has a tolerance, so it is read with the other settings.
+    let keys: Vec<_> = definition::KEYS
+        .iter()
+        .copied()
+        .filter(|key| *key != "tolerance")
+        .collect();
+    let Some((mut table, origin)) = section.take_whole(&keys) else {
+        return true;
+    };
+    if section.names().iter().any(|key| key == "provider") {
+        let own: Vec<_> = table.keys().map(String::as_str).collect();
+        section.mistake(
+            "provider",
+            format!(
+                "a source has a provider or a definition ({}), not both",
+                own.join(", ")
+            ),
+        );
+        return false;
+    }
+    for key in &keys {
+        section.report.note(Effective {
+            key: format!("sources.{name}.{key}"),
+            value: table.get(*key).map(ToString::to_string).unwrap_or_default(),
+            origin: table.contains_key(*key).then(|| origin.clone()),
+            help: "A part of the source's definition.",
+        });
+    }
+    // A misspelt key would otherwise be reported only as a missing one.
+    let is_misspelt = |given: &String| {
+        keys.iter()
+            .any(|key| strsim::damerau_levenshtein(given, key) <= 2)
+    };
+    table.extend(
+        section
+            .names()
+            .into_iter()
+            .filter(is_misspelt)
+            .map(|key| (key, true.into())),
+    );
+    match Definition::new(name, table) {
+        Ok(definition) => {
+            registry.register(definition);
+            true
+        }
+        Err(error) => {
+            section.report.mistake(format!(
+                "sources.{name}.{} ({origin}): {}",
+                error.key, error.reason
+            ));
+            false
+        }
+    }
 }
 
 fn read_one(
@@ -108,6 +200,7 @@ fn read_one(
     section: &mut Section<'_>,
     variables: &Variables<'_>,
     registry: &Registry,
+    wrong: &[&String],
     dedup_window: Duration,
 ) -> Option<SourceSettings> {
     let provider = section.optional(
@@ -132,8 +225,14 @@ fn read_one(
     };
     let tolerance = section.optional(
         "tolerance",
-        parse::duration,
-        "The greatest age of a signed timestamp. By default the provider's.",
+        |text| {
+            Ok(if text.eq_ignore_ascii_case("off") {
+                Duration::MAX
+            } else {
+                parse::duration(text)?
+            })
+        },
+        "The greatest age of a signed timestamp, or `off`. By default the provider's.",
     );
     let allow_ips = section.list(
         "allow_ips",
@@ -143,6 +242,10 @@ fn read_one(
     );
 
     let provider = provider.map_or(name.to_owned(), |provider| provider.to_lowercase());
+    // Its definition's mistake has been reported.
+    if wrong.contains(&&provider) {
+        return None;
+    }
     let Some(handler) = registry.get(&provider).cloned() else {
         section.mistake(
             "provider",
@@ -157,7 +260,7 @@ fn read_one(
         section.mistake("tolerance", format!("{provider} signs no timestamp"));
     }
 
-    let mut secrets = Vec::new();
+    let (mut secrets, mut has_malformed_secret) = (Vec::new(), false);
     let current = secret_variable(name);
     if variables.is_empty_but_set(&current) && variables.get(&format!("{current}_FILE")).is_none() {
         section
@@ -171,17 +274,27 @@ fn read_one(
         match Secrets::default().add(&*handler, secret.expose_secret()) {
             Ok(()) => secrets.push(secret),
             // One source's secret must not keep the others from starting.
-            Err(reason) => section
-                .report
-                .warn(format!("{variable} {reason}, so it verifies nothing")),
+            Err(reason) => {
+                has_malformed_secret |= !secret.expose_secret().trim().is_empty();
+                section
+                    .report
+                    .warn(format!("{variable} {reason}, so it verifies nothing"))
+            }
         }
     }
-    Some(SourceSettings {
+    let mut source = SourceSettings {
         name: name.to_owned(),
         handler,
         secrets,
+        verify_token: None,
+        private_key: None,
+        has_malformed_secret,
         policy,
         tolerance,
         allow_ips,
-    })
+    };
+    source.verify_token = source
+        .verify_token_variable()
+        .and_then(|name| variables.secret(&name));
+    Some(source)
 }

@@ -6,4 +6,5 @@ mod common;
 mod commands;
 mod connections;
 mod dev;
+mod sources;
 mod spool;

@@ -6,7 +6,7 @@ use relay_core::dead_letter::{DeadLetter, Kind};
 use crate::{
     Draft, Registry, SourceHandler,
     sources::github::GitHub,
-    testing::{Harness, MAX_BODY, source},
+    testing::{Harness, MAX_BODY, replaced, source, source_of},
 };
 
 const PATH: &str = "/webhook/github";
@@ -32,37 +32,92 @@ fn gzipped(body: &[u8]) -> Draft {
 
 #[tokio::test]
 async fn every_source_accepts_its_sample_and_fails_closed() {
-    for name in Registry::built_in().names() {
-        let harness = Harness::with_secret(name, "secret");
-        let (path, handler) = (format!("/webhook/{name}"), source(name, &[]).handler);
-        let mut draft = handler.sample(harness.now);
-        handler.sign("secret", &mut draft, harness.now).unwrap();
-        assert_eq!(harness.post(&path, &draft).await.status, 200, "{name}");
-        assert_eq!(
-            Harness::new([source(name, &["new", "secret"])])
-                .post(&path, &draft)
-                .await
-                .status,
-            200,
+    let registry = Registry::built_in();
+    for name in registry.names() {
+        let (path, handler) = (format!("/webhook/{name}"), registry.get(name).unwrap());
+        let with = |secrets: &[&str]| Harness::new([source_of(name, handler.clone(), secrets)]);
+        let (own, other) = (handler.generate_secret(), handler.generate_secret());
+        let harness = with(&[&own.secret]);
+        let draft = harness.sample_of(name, &own);
+        for draft in [&draft, &harness.sample_of(name, &own)] {
+            let answer = harness.post(&path, draft).await;
+            assert!(answer.status < 300, "{name}: {}", answer.text);
+        }
+        let events = harness.envelopes(name);
+        assert_eq!(events.len(), 2, "{name}: each sample is a new event");
+        let kept = events[0]["headers"].as_object().unwrap();
+        assert!(
+            !kept.keys().any(|header| header.contains("signature")),
             "{name}"
         );
+        assert!(!events[0].to_string().contains(&own.secret), "{name}");
+
+        let rotating = with(&[&other.secret, &own.secret]);
+        assert!(rotating.post(&path, &draft).await.status < 300, "{name}");
+        assert_eq!(with(&[]).post(&path, &draft).await.status, 401, "{name}");
         assert_eq!(
-            Harness::new([source(name, &[])])
-                .post(&path, &draft)
+            harness
+                .post(&path, &harness.sample_of(name, &other))
                 .await
                 .status,
             401,
             "{name}"
         );
-        draft.body.push(b' ');
-        assert_eq!(harness.post(&path, &draft).await.status, 401, "{name}");
-        for blank in ["", " \t"] {
+        assert_eq!(
+            harness.post(&path, &Draft::json("{")).await.status,
+            401,
+            "{name}"
+        );
+        let tampered = match name {
+            // A token says nothing of the body, so it is what gets changed.
+            "chargebee" | "gitlab" | "okta" | "telegram" => harness.sample_of(name, &other),
+            "adyen" | "mailgun" => replaced(&draft, "example-", "other-"),
+            _ => Draft {
+                body: [&draft.body[..], b" "].concat(),
+                ..draft
+            },
+        };
+        assert_eq!(harness.post(&path, &tampered).await.status, 401, "{name}");
+        assert_eq!(harness.gateway.sink.records.lock().len(), 2, "{name}");
+        for blank in ["", " \t", "\"\""] {
             assert!(
-                crate::Secrets::default().add(&*handler, blank).is_err(),
+                crate::Secrets::default().add(&**handler, blank).is_err(),
                 "{name}"
             );
         }
     }
+}
+
+#[tokio::test]
+async fn an_open_handshake_echoes_plain_text_and_earns_no_keep_alive() {
+    let path = "/webhook/dropbox?challenge=%3Cscript%3E";
+    let answer = Harness::with_secret("dropbox", "secret")
+        .send("GET", path, &Draft::default())
+        .await;
+    assert_eq!(answer.text, "<script>");
+    for (name, value) in [
+        ("content-type", "text/plain"),
+        ("x-content-type-options", "nosniff"),
+        ("connection", "close"),
+    ] {
+        assert_eq!(answer.headers[name], value);
+    }
+    let disabled = Harness::new([source("dropbox", &[])]);
+    assert_eq!(
+        disabled.send("GET", path, &Draft::default()).await.status,
+        401
+    );
+}
+
+#[tokio::test]
+async fn only_a_post_can_be_an_event() {
+    let harness = Harness::with_secret("okta", "secret");
+    let draft = harness.sample("okta", "secret");
+    assert_eq!(
+        harness.send("GET", "/webhook/okta", &draft).await.status,
+        405
+    );
+    assert!(harness.gateway.sink.records.lock().is_empty());
 }
 
 #[tokio::test]

@@ -6,8 +6,8 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::{
-    Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, ValidationError, header_value,
-    payload_token,
+    About, Confirmed, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, ValidationError,
+    header_value, payload_token,
 };
 
 const SIGNATURE: &str = "x-hub-signature-256";
@@ -67,6 +67,18 @@ impl SourceHandler for GitHub {
         ]
     }
 
+    fn about(&self) -> About {
+        About {
+            title: "GitHub".into(),
+            secret: "the webhook's secret, which you choose".into(),
+            setup: "JSON and form both work. GitHub never retries by itself.".into(),
+            scheme: "hmac-sha256 of `{body}` in `x-hub-signature-256: sha256=<hex>`".into(),
+            event_type: "the `x-github-event` header, and `action`".into(),
+            event_id: "the `x-github-delivery` header".into(),
+            confirmed: Some(Confirmed::Sdk),
+        }
+    }
+
     fn sample(&self, _: Timestamp) -> Draft {
         let body = json!({
             "action": "opened",
@@ -81,13 +93,7 @@ impl SourceHandler for GitHub {
     }
 
     fn sign(&self, secret: &str, draft: &mut Draft, _: Timestamp) -> Result<(), String> {
-        if !draft.headers.contains_key(EVENT) {
-            let event = draft
-                .event
-                .clone()
-                .ok_or("GitHub names the event in a header: add --event, as in --event push")?;
-            draft.default_header(EVENT, &event)?;
-        }
+        draft.name_event_in(EVENT)?;
         draft.default_header(DELIVERY, &Uuid::new_v4().to_string())?;
         let signature = compute_hmac_sha256_hex(secret.as_bytes(), &draft.body);
         draft.default_header(SIGNATURE, &format!("sha256={signature}"))

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use relay_core::signatures::{Key, compute_hmac_sha256_hex, decode_hex};
+use relay_core::signatures::{Verifier, compute_hmac_sha256_hex, decode_hex};
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::{
-    Cause, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, ValidationError,
-    header_value, payload_token,
+    About, Cause, Confirmed, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler,
+    ValidationError, header_value, payload_token,
 };
 
 const SIGNATURE: &str = "linear-signature";
@@ -31,7 +31,11 @@ impl SourceHandler for Linear {
     ) -> Result<(), ValidationError> {
         let signature = decode_hex(request.required_header(SIGNATURE)?);
         secrets.verify(&[request.body], signature.as_slice())?;
-        let signed_at = payload_token(request.payload()?, TIMESTAMP)
+        // A signed body that cannot be read goes on to become a dead letter.
+        let Ok(payload) = request.payload() else {
+            return Ok(());
+        };
+        let signed_at = payload_token(payload, TIMESTAMP)
             .and_then(|millis| Timestamp::from_millisecond(millis.parse().ok()?).ok())
             .ok_or(Cause::missing("the webhookTimestamp field"))?;
         Ok(request.check_timestamp(signed_at)?)
@@ -64,8 +68,20 @@ impl SourceHandler for Linear {
         Some(Duration::from_hours(8))
     }
 
-    fn keys(&self, secret: &str) -> Result<Vec<Key>, String> {
+    fn keys(&self, secret: &str) -> Result<Vec<Verifier>, String> {
         super::prefixed_keys(secret, "lin_wh_")
+    }
+
+    fn about(&self) -> About {
+        About {
+            title: "Linear".into(),
+            secret: "the webhook's signing secret".into(),
+            setup: String::new(),
+            scheme: "hmac-sha256 of `{body}` in `linear-signature: <hex>`".into(),
+            event_type: "`type` and `action`".into(),
+            event_id: "the `linear-delivery` header".into(),
+            confirmed: Some(Confirmed::Sdk),
+        }
     }
 
     fn sample(&self, now: Timestamp) -> Draft {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use relay_core::signatures::{Key, compute_hmac_sha256_hex, decode_hex};
+use relay_core::signatures::{Verifier, compute_hmac_sha256_hex, decode_hex};
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::{
-    Cause, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, ValidationError,
-    payload_token,
+    About, Cause, Confirmed, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler,
+    ValidationError, payload_token,
 };
 
 const SIGNATURE: &str = "stripe-signature";
@@ -70,8 +70,20 @@ impl SourceHandler for Stripe {
     }
 
     /// The key is the whole text, prefix included.
-    fn keys(&self, secret: &str) -> Result<Vec<Key>, String> {
+    fn keys(&self, secret: &str) -> Result<Vec<Verifier>, String> {
         super::prefixed_keys(secret, "whsec_")
+    }
+
+    fn about(&self) -> About {
+        About {
+            title: "Stripe".into(),
+            secret: "the endpoint's signing secret, `whsec_…`".into(),
+            setup: "Test mode, live mode and the Stripe CLI each have their own secret.".into(),
+            scheme: "hmac-sha256 of `{timestamp}.{body}` in `stripe-signature: v1=<hex>`".into(),
+            event_type: "`type`".into(),
+            event_id: "`id`".into(),
+            confirmed: Some(Confirmed::Sdk),
+        }
     }
 
     fn sample(&self, now: Timestamp) -> Draft {

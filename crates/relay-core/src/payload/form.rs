@@ -1,41 +1,97 @@
-//! URL-encoded forms as JSON.
+//! Forms, URL-encoded or multipart, as fields and as JSON.
 
 use std::borrow::Cow;
 
+use http::HeaderMap;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Payload, opens_like_json};
-use crate::json::SyntaxError;
+use super::{Encoding, Payload, PayloadError, media_type, multipart, opens_like_json};
+
+pub const URL_ENCODED: &str = "application/x-www-form-urlencoded";
+pub const MULTIPART: &str = "multipart/form-data";
+/// Some schemes must read a form to find its signature, so a stranger's has to be cheap.
+pub const MAX_FIELDS: usize = 10_000;
+
+pub type Field<'a> = (Cow<'a, str>, Value<'a>);
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Value<'a> {
+    Text(Cow<'a, str>),
+    /// Its contents are only in the original body.
+    File {
+        filename: String,
+        content_type: Option<String>,
+        size: usize,
+    },
+}
+
+impl Value<'_> {
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::File { .. } => None,
+        }
+    }
+}
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Field<'a> {
-    One(&'a str),
-    Repeated(&'a [Cow<'a, str>]),
+enum Member<'a> {
+    One(&'a Value<'a>),
+    Repeated(Vec<&'a Value<'a>>),
 }
 
-pub(super) fn decode(body: Cow<'_, [u8]>) -> Result<Payload<'_>, SyntaxError> {
-    // `curl -d` labels JSON as a form, and a real form would have escaped the brace.
-    if opens_like_json(&body) {
-        return Payload::from_json(body);
-    }
-    let mut fields: IndexMap<_, Vec<_>> = IndexMap::new();
-    for (name, value) in form_urlencoded::parse(&body) {
-        fields.entry(name).or_default().push(value);
-    }
-    let text = match fields.get_mut("payload").map(Vec::as_mut_slice) {
-        Some([json]) if opens_like_json(json.as_bytes()) => std::mem::take(json).into_owned(),
-        _ => to_object(&fields),
+/// The fields that [`Payload::decode`] would find, if the body is a URL-encoded form, within
+/// the limit and not compressed.
+pub fn url_encoded_fields<'a>(headers: &HeaderMap, body: &'a [u8]) -> Option<Vec<Field<'a>>> {
+    let is_plain = Encoding::of(headers) == Some(Encoding::Identity);
+    let is_form = media_type(headers) == URL_ENCODED && is_form(URL_ENCODED, body);
+    (is_plain && is_form).then(|| read(headers, body).ok())?
+}
+
+/// `curl -d` labels JSON as a form, and a real form would have escaped the brace.
+pub(super) fn is_form(media_type: &str, body: &[u8]) -> bool {
+    media_type == MULTIPART || media_type == URL_ENCODED && !opens_like_json(body)
+}
+
+fn read<'a>(headers: &HeaderMap, body: &'a [u8]) -> Result<Vec<Field<'a>>, PayloadError> {
+    let fields = if media_type(headers) == MULTIPART {
+        multipart::fields(headers, body, MAX_FIELDS + 1).ok_or(PayloadError::BadMultipart)?
+    } else {
+        let pairs = form_urlencoded::parse(body).take(MAX_FIELDS + 1);
+        pairs
+            .map(|(name, text)| (name, Value::Text(text)))
+            .collect()
     };
-    drop(fields);
-    Payload::from_text(Cow::Owned(text), Some(body))
+    if fields.len() > MAX_FIELDS {
+        return Err(PayloadError::TooManyFields);
+    }
+    Ok(fields)
 }
 
-fn to_object(fields: &IndexMap<Cow<'_, str>, Vec<Cow<'_, str>>>) -> String {
-    let members = fields.iter().map(|(name, values)| match values.as_slice() {
-        [value] => (name, Field::One(value)),
-        values => (name, Field::Repeated(values)),
+pub(super) fn decode<'a>(
+    headers: &HeaderMap,
+    body: Cow<'a, [u8]>,
+) -> Result<Payload<'a>, PayloadError> {
+    let text = to_json(&read(headers, &body)?);
+    Ok(Payload::from_text(Cow::Owned(text), Some(body))?)
+}
+
+fn to_json(fields: &[Field<'_>]) -> String {
+    let mut by_name: IndexMap<&str, Vec<_>> = IndexMap::new();
+    for (name, value) in fields {
+        by_name.entry(name).or_default().push(value);
+    }
+    if let Some([Value::Text(json)]) = by_name.get("payload").map(Vec::as_slice)
+        && opens_like_json(json.as_bytes())
+    {
+        return json.to_string();
+    }
+    let members = by_name.into_iter().map(|(name, values)| match values[..] {
+        [value] => (name, Member::One(value)),
+        _ => (name, Member::Repeated(values)),
     });
     serde_json::to_string(&members.collect::<IndexMap<_, _>>()).expect("strings serialize")
 }

@@ -1,0 +1,261 @@
+//! Meta (WhatsApp, Messenger, Facebook): signed as GitHub's are, in batches three levels deep.
+
+use std::collections::HashMap;
+
+use relay_core::{
+    json::Json,
+    keys,
+    signatures::{compute_hmac_sha256_hex, parse_github_signature},
+};
+use serde_json::json;
+
+use crate::{
+    About, Batch, Cause, Confirmed, Draft, HeaderMap, Method, Payload, Reply, Request, Secrets,
+    SourceHandler, Timestamp, ValidationError, payload_token, required_token, unique_id,
+};
+
+const SIGNATURE: &str = "x-hub-signature-256";
+/// WhatsApp's lists inside a change, and each name as JSON.
+const LISTS: [(&str, &str); 3] = [
+    ("messages", r#""messages""#),
+    ("statuses", r#""statuses""#),
+    ("errors", r#""errors""#),
+];
+
+pub struct Meta;
+
+type Context<'a> = Vec<(&'static str, Option<Json<'a>>)>;
+
+fn elements<'a>(parent: Json<'a>, path: &str) -> impl Iterator<Item = Json<'a>> + use<'a> {
+    parent.get(path).into_iter().flat_map(Json::elements)
+}
+
+fn context<'a>(payload: &'a Payload, path: &str) -> Option<std::borrow::Cow<'a, str>> {
+    payload.context()?.get(path)?.token()
+}
+
+fn add_change<'a>(
+    batch: &mut Batch<'a>,
+    of_entry: &Context<'a>,
+    change: Json<'a>,
+) -> Result<(), ValidationError> {
+    let (before, value) = (batch.members.len(), change.child("value").unwrap_or(change));
+    let contacts: HashMap<_, _> = elements(value, "contacts")
+        .filter_map(|contact| Some((contact.child("wa_id")?.token()?, contact)))
+        .collect();
+    let of_change = [
+        ("field", change.child("field")),
+        ("metadata", value.child("metadata")),
+    ];
+    for (list, quoted) in LISTS {
+        for member in elements(value, list) {
+            let contact = member
+                .child("from")
+                .and_then(|from| contacts.get(&from.token()?).copied());
+            let own = [("list", Json::parse(quoted).ok()), ("contact", contact)];
+            batch.set_context(of_entry.iter().copied().chain(of_change).chain(own))?;
+            batch.add([member])?;
+        }
+    }
+    if batch.members.len() == before {
+        batch.set_context(of_entry.iter().copied())?;
+        batch.add([change])?;
+    }
+    Ok(())
+}
+
+impl SourceHandler for Meta {
+    fn source_name(&self) -> &str {
+        "meta"
+    }
+
+    fn validate_request(
+        &self,
+        secrets: &Secrets,
+        request: &Request<'_>,
+    ) -> Result<(), ValidationError> {
+        let signature = parse_github_signature(request.required_header(SIGNATURE)?);
+        Ok(secrets.verify(&[request.body], signature.as_slice())?)
+    }
+
+    fn event_type(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
+        // Messenger names an event by the field that holds it.
+        let held = || {
+            payload.get("recipient")?;
+            let mut names = payload.json().members().into_iter().map(|(name, _)| name);
+            names.find(|name| !["sender", "recipient", "timestamp"].contains(&&**name))
+        };
+        let named = context(payload, "list")
+            .or_else(held)
+            .or_else(|| payload_token(payload, "field"));
+        let name = named.or_else(|| context(payload, "object"));
+        name.map(String::from)
+            .ok_or_else(|| ValidationError::lacks("the entry field"))
+    }
+
+    fn dedup_key(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
+        Ok(match context(payload, "list").as_deref() {
+            Some("messages") => keys::join([required_token(payload, "id")?]),
+            // Sent, delivered and read share the message's id, as do the members of a group.
+            Some("statuses") => {
+                let parts = [
+                    required_token(payload, "id")?,
+                    required_token(payload, "status")?,
+                ];
+                keys::join(
+                    parts
+                        .into_iter()
+                        .chain(payload_token(payload, "recipient_participant_id")),
+                )
+            }
+            // An unsent message comes again under its id.
+            _ if payload.get("message.is_deleted").is_some() => unique_id(),
+            _ => {
+                payload_token(payload, "message.mid").map_or_else(unique_id, |id| keys::join([id]))
+            }
+        })
+    }
+
+    fn cooldown_key(&self, payload: &Payload) -> Option<String> {
+        let account = context(payload, "metadata.phone_number_id")
+            .or_else(|| context(payload, "entry_id"))?;
+        let person = ["from", "recipient_id", "sender.id"]
+            .iter()
+            .find_map(|path| payload_token(payload, path))?;
+        Some(keys::join([account, person]))
+    }
+
+    fn handshake_methods(&self) -> Vec<Method> {
+        vec![Method::GET]
+    }
+
+    fn uses_verify_token(&self) -> bool {
+        true
+    }
+
+    fn open_handshake(
+        &self,
+        secrets: &Secrets,
+        request: &Request<'_>,
+    ) -> Result<Option<Reply>, Cause> {
+        if request.method != Method::GET {
+            return Ok(None);
+        }
+        let challenge = request
+            .query("hub.challenge")
+            .filter(|_| request.query("hub.mode").as_deref() == Some("subscribe"));
+        let challenge =
+            challenge.ok_or(Cause::missing("hub.mode or hub.challenge in the query"))?;
+        secrets.check_verify_token(&request.query("hub.verify_token").unwrap_or_default())?;
+        Ok(Some(Reply::text(challenge)))
+    }
+
+    fn split<'a>(&self, payload: &'a Payload) -> Result<Option<Batch<'a>>, ValidationError> {
+        let Some(entries) = payload.get("entry").filter(|entries| entries.is_array()) else {
+            return Ok(None);
+        };
+        let (mut batch, object) = (Batch::default(), payload.get("object"));
+        for entry in entries.elements() {
+            let before = batch.members.len();
+            let of_entry = vec![
+                ("object", object),
+                ("entry_id", entry.child("id")),
+                ("time", entry.child("time")),
+            ];
+            for change in elements(entry, "changes") {
+                add_change(&mut batch, &of_entry, change)?;
+            }
+            batch.set_context(of_entry)?;
+            batch.add(elements(entry, "messaging"))?;
+            // An entry of a shape that is not known here must not vanish.
+            if batch.members.len() == before {
+                batch.add([entry])?;
+            }
+        }
+        Ok(Some(batch))
+    }
+
+    fn about(&self) -> About {
+        About {
+            title: "Meta (WhatsApp, Messenger, Facebook)".into(),
+            secret: "the app secret".into(),
+            setup: "Choose a verify token, and enter it both at Meta and in the source's `VERIFY_TOKEN_` variable.".into(),
+            scheme: format!("hmac-sha256 of `{{body}}` in `{SIGNATURE}: sha256=<hex>`"),
+            event_type: "`messages` or `statuses`; Messenger's `message`, `postback` and so on; else the change's `field`".into(),
+            event_id: "the message's id, with a status's `status`; other changes are never taken for duplicates".into(),
+            confirmed: Some(Confirmed::Sdk),
+        }
+    }
+
+    fn sample(&self, now: Timestamp) -> Draft {
+        let message = json!({
+            "id": format!("wamid.{}", unique_id()),
+            "from": "12025550101",
+            "timestamp": now.as_second().to_string(),
+            "type": "text",
+            "text": {"body": "Sample text"},
+        });
+        let value = json!({"messaging_product": "whatsapp", "metadata": {"phone_number_id": "900"}, "messages": [message]});
+        let entry = json!({"id": "42", "changes": [{"field": "messages", "value": value}]});
+        Draft::json(json!({"object": "whatsapp_business_account", "entry": [entry]}).to_string())
+    }
+
+    fn sign(&self, secret: &str, draft: &mut Draft, _: Timestamp) -> Result<(), String> {
+        let signature = compute_hmac_sha256_hex(secret.as_bytes(), &draft.body);
+        draft.default_header(SIGNATURE, &format!("sha256={signature}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Harness, check_vectors};
+
+    #[tokio::test]
+    async fn passes_its_vectors() {
+        check_vectors("meta").await;
+    }
+
+    #[tokio::test]
+    async fn each_member_has_its_own_context_and_no_shape_is_lost() {
+        let value = json!({
+            "metadata": {"phone_number_id": "900"},
+            "contacts": [{"wa_id": "1", "name": "A"}, {"wa_id": "2", "name": "B"}],
+            "messages": [{"id": "m", "from": "2"}],
+        });
+        let changes = json!([{"field": "messages", "value": value}, {"field": "feed", "value": {"verb": "add"}}]);
+        let body = json!({"object": "page", "entry": [{"id": "42", "changes": changes}, {"id": "43", "standby": []}]});
+        let harness = Harness::with_secret("meta", "secret");
+        harness
+            .post(
+                "/webhook/meta",
+                &harness.signed("meta", "secret", Draft::json(body.to_string())),
+            )
+            .await;
+        let events = harness.envelopes("meta");
+        assert_eq!(
+            Vec::from_iter(events.iter().map(|event| &event["type"])),
+            ["messages", "feed", "page"]
+        );
+        assert_eq!(events[0]["context"]["contact"]["name"], "B");
+        assert_eq!(events[0]["cooldown_key"], "cooldown-meta-900:2");
+        assert_eq!(
+            events[2]["context"],
+            json!({"object": "page", "entry_id": "43"})
+        );
+    }
+
+    #[tokio::test]
+    async fn without_a_verify_token_no_challenge_is_answered() {
+        let harness = Harness::with_secret("meta", "secret");
+        for token in ["", "secret"] {
+            let path = format!(
+                "/webhook/meta?hub.mode=subscribe&hub.challenge=1&hub.verify_token={token}"
+            );
+            assert_eq!(
+                harness.send("GET", &path, &Draft::default()).await.status,
+                401
+            );
+        }
+    }
+}
