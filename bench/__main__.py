@@ -7,7 +7,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import dedup, latency, memory, outage, paced, relay, serve
+from bench import batch, dedup, definition, latency, memory, outage, paced, relay, serve
 from bench.rig import Rig
 from harness import payloads
 from harness.arguments import positive
@@ -21,6 +21,8 @@ SECTIONS = {
     "serve": serve,
     "paced": paced,
     "memory": memory,
+    "definition": definition,
+    "batch": batch,
     "relay": relay,
     "latency": latency,
     "outage": outage,
@@ -32,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=__doc__,
-        epilog="\n".join(["sections:", *(f"  {name:8} {module.__doc__}" for name, module in SECTIONS.items())]),
+        epilog="\n".join(["sections:", *(f"  {name:10} {module.__doc__}" for name, module in SECTIONS.items())]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -7,8 +7,8 @@ from bench.rig import Rig, medians, settle
 from bench.table import Table
 
 
-def measure(rig: Rig, yardstick: Path | None, payload_set: str) -> tuple[float, ...]:
-    with rig.deployment() as hook, yardsticks.gateway(yardstick, hook) as gateway:
+def measure(rig: Rig, yardstick: Path | None, payload_set: str, **settings: str) -> tuple[float, ...]:
+    with rig.deployment(**settings) as hook, yardsticks.gateway(yardstick, hook) as gateway:
         before = settle(hook, rig.warm_up(gateway.port, payload_set).replies)
         cpu = gateway.cpu_seconds()
         load = rig.load(gateway.port, payload_set)
