@@ -103,7 +103,9 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
         (Verdict::Unauthorized(Cause::NoSecret), _) => {
             report.notes.push(format!("set {}", own.variable()))
         }
-        (Verdict::Unauthorized(Cause::Stale { .. }), _) if args.at.is_none() => {
+        (Verdict::Unauthorized(Cause::Stale { .. } | Cause::Future { .. }), _)
+            if args.at.is_none() =>
+        {
             report
                 .notes
                 .push("that is as of now; --at gives the time at which it arrived".to_owned());

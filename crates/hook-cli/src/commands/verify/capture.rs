@@ -34,7 +34,10 @@ impl Capture {
                 format!("line {number} is neither a request line nor NAME: VALUE")
             })?;
         }
-        ensure!(!head.headers.is_empty(), "it holds no headers");
+        ensure!(
+            !head.headers.is_empty(),
+            "it holds no headers on lines that end in LF or CRLF"
+        );
         let is_chunked = head
             .headers
             .get(header::TRANSFER_ENCODING)
