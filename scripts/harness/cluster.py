@@ -1,5 +1,6 @@
 """A Kafka cluster of the run's own, through scripts/kafka."""
 
+import os
 import subprocess
 from pathlib import Path
 from typing import Self
@@ -11,8 +12,8 @@ SCRIPT = ROOT / "scripts" / "kafka"
 
 
 class Cluster:
-    def __init__(self, directory: Path, nodes: int = 1) -> None:
-        self.directory, self.nodes = directory, nodes
+    def __init__(self, directory: Path, nodes: int = 1, **variables: str) -> None:
+        self.directory, self.nodes, self.env = directory, nodes, os.environ | variables
 
     def __enter__(self) -> Self:
         try:
@@ -41,5 +42,5 @@ class Cluster:
         self._run("kill", *(["--node", str(node)] if node else []))
 
     def _run(self, action: str, *options: str) -> None:
-        done = subprocess.run([SCRIPT, action, self.directory, *options], stdout=subprocess.DEVNULL)
+        done = subprocess.run([SCRIPT, action, self.directory, *options], env=self.env, stdout=subprocess.DEVNULL)
         require(done.returncode == 0, f"scripts/kafka {action} failed")

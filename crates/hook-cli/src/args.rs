@@ -4,7 +4,10 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{send, sources, tail, verify};
+use crate::{
+    commands::{send, sources, tail, verify},
+    roles::Role,
+};
 
 /// A webhook gateway on Apache Kafka. Try `hook dev`.
 #[derive(Parser)]
@@ -49,6 +52,9 @@ pub enum Command {
     },
     /// Check the settings, Kafka and the spool, and show what is in effect
     Check {
+        /// Check only the topics and permissions of these roles [default: all]
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        role: Vec<Role>,
         /// Print JSON
         #[arg(long)]
         json: bool,

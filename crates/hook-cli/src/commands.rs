@@ -12,6 +12,7 @@ use crate::{
 };
 
 mod check;
+mod permissions;
 pub mod send;
 pub mod sources;
 pub mod tail;
@@ -36,7 +37,7 @@ pub async fn run(args: Args, registry: Registry) -> Result<()> {
         Command::Sources(args) => return sources::run(&args, settings),
         Command::Tail(args) => return tail::run(&args, settings),
         Command::Topics { json } => return topics::run(&settings, json),
-        Command::Check { json } => return check::run(&settings, json),
+        Command::Check { role, json } => return check::run(&settings, &role, json),
     };
     let cluster = Cluster::connect(settings.kafka.clone())?;
     let process = Process::start(roles, &settings, &cluster).await?;

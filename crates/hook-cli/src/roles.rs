@@ -30,7 +30,7 @@ use crate::{
 /// Inside Kubernetes' usual grace of 30 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(23);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
     Serve,
     Relay,

@@ -31,6 +31,8 @@ pub struct TopicState {
     pub partitions: i32,
     /// Settings of the topic that can cost or hold up events, each with its remedy.
     pub faults: Vec<String>,
+    /// False without DescribeConfigs, when no fault can be seen.
+    pub settings_seen: bool,
 }
 
 impl Cluster {
@@ -43,28 +45,7 @@ impl Cluster {
             broker.create_topic(&spec.name, spec.partitions);
             return Ok(Provision::Created);
         }
-        // Brokers that are down are not listed but can be given a replica, so only asking tells.
-        let (mut replicas, mut refusal) = (REPLICAS, self.create_topic(spec, REPLICAS)?);
-        while refusal == Some(RDKafkaErrorCode::InvalidReplicationFactor) && replicas > 1 {
-            replicas -= 1;
-            refusal = self.create_topic(spec, replicas)?;
-        }
-        let provision = match refusal {
-            Some(RDKafkaErrorCode::TopicAlreadyExists) => Provision::Existing,
-            Some(code) => {
-                let brokers = self
-                    .metadata(Some(&spec.name), REQUEST_TIMEOUT)?
-                    .brokers()
-                    .len();
-                let replicas = replicas.min(brokers as i32);
-                return Err(Error::CannotCreate {
-                    topic: spec.name.clone(),
-                    cause: code.to_string(),
-                    command: spec.create_command(&self.settings().brokers, replicas),
-                });
-            }
-            None => Provision::Created,
-        };
+        let provision = self.provide(spec, false)?;
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         while self.partition_count(&spec.name)?.is_none() {
             if Instant::now() > deadline {
@@ -78,11 +59,47 @@ impl Cluster {
         Ok(provision)
     }
 
+    /// Fails as creating the topic would.
+    pub fn check_creatable(&self, spec: &TopicSpec) -> Result<(), Error> {
+        self.provide(spec, true).map(drop)
+    }
+
+    fn provide(&self, spec: &TopicSpec, dry_run: bool) -> Result<Provision, Error> {
+        // Brokers that are down are not listed but can be given a replica, so only asking tells.
+        let (mut replicas, mut refusal) = (REPLICAS, self.create_topic(spec, REPLICAS, dry_run)?);
+        while refusal == Some(RDKafkaErrorCode::InvalidReplicationFactor) && replicas > 1 {
+            replicas -= 1;
+            refusal = self.create_topic(spec, replicas, dry_run)?;
+        }
+        Ok(match refusal {
+            Some(RDKafkaErrorCode::TopicAlreadyExists) => Provision::Existing,
+            Some(code) => {
+                let brokers = self
+                    .metadata(Some(&spec.name), REQUEST_TIMEOUT)?
+                    .brokers()
+                    .len();
+                let replicas = replicas.min(brokers as i32);
+                return Err(Error::CannotCreate {
+                    topic: spec.name.clone(),
+                    cause: match code {
+                        RDKafkaErrorCode::TopicAuthorizationFailed => {
+                            "it does not exist, and hook's Kafka user lacks Create on it".to_owned()
+                        }
+                        code => code.to_string(),
+                    },
+                    command: spec.create_command(&self.settings().brokers, replicas),
+                });
+            }
+            None => Provision::Created,
+        })
+    }
+
     /// Returns the broker's refusal, if there is one.
     fn create_topic(
         &self,
         spec: &TopicSpec,
         replicas: i32,
+        dry_run: bool,
     ) -> Result<Option<RDKafkaErrorCode>, Error> {
         let configs = spec.configs(replicas);
         let topic = NewTopic::new(
@@ -93,8 +110,9 @@ impl Cluster {
         let topic = configs
             .iter()
             .fold(topic, |topic, (name, value)| topic.set(name, value));
-        let results =
-            self.with_admin(|admin, options| block_on(admin.create_topics([&topic], options)))??;
+        let results = self.with_admin(|admin, options| {
+            block_on(admin.create_topics([&topic], &options.validate_only(dry_run)))
+        })??;
         Ok(results.into_iter().find_map(|result| Some(result.err()?.1)))
     }
 
@@ -118,12 +136,16 @@ impl Cluster {
         let Some(partitions) = self.partition_count(&spec.name)? else {
             return Ok(None);
         };
-        let mut faults = Vec::new();
+        let (mut faults, mut settings_seen) = (Vec::new(), true);
         if self.embedded.is_none() {
             let resource = ResourceSpecifier::Topic(&spec.name);
             let described = self.with_admin(|admin, options| {
-                block_on(admin.describe_configs([&resource], options))
+                block_on(admin.describe_configs([&resource], &options))
             })??;
+            settings_seen = described
+                .iter()
+                .flatten()
+                .any(|configs| !configs.entries.is_empty());
             faults.extend(
                 described
                     .iter()
@@ -131,7 +153,11 @@ impl Cluster {
                     .flat_map(|configs| self.faults(spec, configs)),
             );
         }
-        Ok(Some(TopicState { partitions, faults }))
+        Ok(Some(TopicState {
+            partitions,
+            faults,
+            settings_seen,
+        }))
     }
 
     fn faults(&self, spec: &TopicSpec, configs: &ConfigResource) -> Vec<String> {
@@ -176,7 +202,7 @@ impl Cluster {
     /// Nothing empties an admin client's queue of log lines, so none is kept for long.
     fn with_admin<T>(
         &self,
-        call: impl FnOnce(&AdminClient<Quiet>, &AdminOptions) -> T,
+        call: impl FnOnce(&AdminClient<Quiet>, AdminOptions) -> T,
     ) -> Result<T, Error> {
         let admin = self
             .settings()
@@ -185,7 +211,7 @@ impl Cluster {
         let options = AdminOptions::new()
             .request_timeout(Some(2 * REQUEST_TIMEOUT))
             .operation_timeout(Some(REQUEST_TIMEOUT));
-        let result = call(&admin, &options);
+        let result = call(&admin, options);
         close(admin, Duration::ZERO);
         Ok(result)
     }

@@ -20,10 +20,14 @@ use rdkafka::{
     consumer::{BaseConsumer, Consumer, ConsumerContext},
     error::{KafkaError, RDKafkaErrorCode},
     metadata::Metadata,
+    producer::{DeliveryResult, ProducerContext},
 };
 use tokio::sync::watch;
 
-use crate::{Error, Names, Partition, Settings, embedded::Broker, message::partition_list};
+use crate::{
+    Error, Names, Partition, Settings, complaint::Complaint, embedded::Broker,
+    message::partition_list,
+};
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,7 +39,7 @@ pub type Listing = BTreeMap<String, i32>;
 pub struct Cluster {
     settings: Settings,
     pub(crate) embedded: Option<Broker>,
-    inspector: BaseConsumer<Quiet>,
+    pub(crate) inspector: BaseConsumer<Quiet>,
     away: AtomicBool,
     listing: watch::Sender<Option<Listing>>,
 }
@@ -95,7 +99,14 @@ impl Cluster {
     }
 
     pub(crate) fn partition_count(&self, topic: &str) -> Result<Option<i32>, Error> {
-        Ok(listing_of(&self.metadata(Some(topic), REQUEST_TIMEOUT)?).remove(topic))
+        let metadata = self.metadata(Some(topic), REQUEST_TIMEOUT)?;
+        let mut errors = metadata.topics().iter().filter_map(|topic| topic.error());
+        if errors
+            .any(|code| RDKafkaErrorCode::from(code) == RDKafkaErrorCode::TopicAuthorizationFailed)
+        {
+            return Err(Error::Denied(format!("any ACL on the topic {topic}")));
+        }
+        Ok(listing_of(&metadata).remove(topic))
     }
 
     /// The offset of the oldest record of each partition.
@@ -152,10 +163,13 @@ impl Cluster {
         // The real cause waits in the client's queue, behind its log lines.
         self.inspector.poll(Duration::from_millis(1));
         while metadata.is_err() && self.inspector.poll(Duration::from_millis(10)).is_some() {}
-        let cause = self.inspector.context().last_error.lock();
+        let mut complaint = self.inspector.context().complaint.lock();
+        if metadata.is_ok() {
+            complaint.forget();
+        }
         metadata.map_err(|error| Error::Unreachable {
             brokers: self.settings.brokers.clone(),
-            cause: cause.clone().unwrap_or_else(|| error.to_string()),
+            cause: complaint.text().unwrap_or_else(|| error.to_string()),
         })
     }
 
@@ -179,12 +193,16 @@ fn monitor(cluster: &Weak<Cluster>) {
         "hook_kafka_reachable",
         "1 while Kafka answers, otherwise 0."
     );
+    let mut last_cause = None;
     while let Some(cluster) = cluster.upgrade() {
         // One slow broker fails one probe.
         let result = cluster.probe().or_else(|_| cluster.probe());
         reachable.set(u8::from(result.is_ok()));
+        // A broker that was down may come back and refuse the password.
+        let cause = cluster.inspector.context().complaint.lock().cause();
+        let is_news = std::mem::replace(&mut last_cause, cause) != cause;
         match (cluster.away.swap(result.is_err(), Relaxed), result) {
-            (false, Err(error)) => tracing::error!("{error}"),
+            (was_away, Err(error)) if !was_away || is_news => tracing::error!("{error}"),
             (true, Ok(())) => tracing::info!("Kafka is reachable again"),
             _ => {}
         }
@@ -203,26 +221,37 @@ fn listing_of(metadata: &Metadata) -> Listing {
         .collect()
 }
 
-/// Keeps librdkafka's chatter at debug level, and remembers its last complaint.
+/// Keeps librdkafka's chatter at debug level, and remembers what it complained of.
 #[derive(Default)]
 pub(crate) struct Quiet {
-    last_error: Mutex<Option<String>>,
+    complaint: Mutex<Complaint>,
 }
 
 impl ClientContext for Quiet {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(target: "librdkafka", facility, "{message}");
+        // librdkafka only logs a broker's hanging up.
+        if facility == "FAIL" {
+            let without_thread = message.split_once("]: ").map_or(message, |(_, rest)| rest);
+            self.complaint.lock().hear(without_thread);
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!(target: "librdkafka", "{reason}");
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.last_error.lock() = Some(reason.to_owned());
+            self.complaint.lock().hear(reason);
         }
     }
 }
 
 impl ConsumerContext for Quiet {}
+
+impl ProducerContext for Quiet {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
+}
 
 /// Makes a client context pass its logs and errors to the [`Quiet`] in one of its fields.
 macro_rules! quiet_through {

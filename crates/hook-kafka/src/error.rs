@@ -1,4 +1,4 @@
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,6 +12,8 @@ pub enum Error {
     },
     #[error("the topic {0} does not exist; `hook topics` creates hook's topics")]
     NoSuchTopic(String),
+    #[error("hook's Kafka user has no permission: it lacks {0}")]
+    Denied(String),
     #[error("Kafka did not take a record for {topic}: {cause}")]
     NotWritten { topic: String, cause: String },
     #[error("timed out {0}")]
@@ -37,6 +39,16 @@ impl Error {
 
 impl From<KafkaError> for Error {
     fn from(error: KafkaError) -> Self {
+        use RDKafkaErrorCode as Code;
+        let refused = match error.rdkafka_error_code() {
+            Some(Code::TopicAuthorizationFailed) => Some("an ACL on a topic"),
+            Some(Code::GroupAuthorizationFailed) => Some("Read on a group"),
+            Some(Code::TransactionalIdAuthorizationFailed) => Some("Write on a transactional id"),
+            _ => None,
+        };
+        if let Some(refused) = refused {
+            return Self::Denied(refused.to_owned());
+        }
         Self::Client(match error {
             // The full text repeats the value, which may be a password.
             KafkaError::ClientConfig(_, description, ..) => description,

@@ -1,7 +1,9 @@
 //! Everything that talks to Kafka. No other crate sees rdkafka; callers choose topics and keys.
 
+mod access;
 mod admin;
 mod cluster;
+mod complaint;
 pub mod embedded;
 mod error;
 mod message;
@@ -11,6 +13,7 @@ pub mod stage;
 mod topics;
 mod writer;
 
+pub use access::Permission;
 pub use admin::{Provision, TopicState};
 pub use cluster::{Cluster, Listing};
 pub use error::Error;

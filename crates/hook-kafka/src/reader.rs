@@ -33,7 +33,7 @@ impl Reader {
         cluster: &Cluster,
         starts: impl IntoIterator<Item = (&'a Partition, Start)>,
     ) -> Result<Self, Error> {
-        let group = cluster.names().prefixed("reader");
+        let group = cluster.names().reader_group();
         let consumer: BaseConsumer<Quiet> = cluster
             .settings()
             .consumer(&group, cluster.embedded.is_some())

@@ -1,6 +1,6 @@
 //! The settings of every Kafka client that hook makes.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel};
 use secrecy::{ExposeSecret, SecretString};
@@ -9,6 +9,13 @@ use crate::{Error, topics::Names};
 
 /// How long a crashed copy can hold up the others.
 pub(crate) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Found as the HTTP client finds them, so `SSL_CERT_FILE` counts for both.
+static SYSTEM_CAS: LazyLock<Option<String>> = LazyLock::new(|| {
+    let found = openssl_probe::probe();
+    let location = found.cert_file.or(found.cert_dir.into_iter().next())?;
+    location.to_str().map(str::to_owned)
+});
 
 /// Properties that the promises rest on, with the reason given to whoever sets one.
 const FIXED_PROPERTIES: &[(&[&str], &str)] = &[
@@ -139,6 +146,15 @@ impl Settings {
             if !self.properties.contains_key("sasl.mechanisms") {
                 config.set("sasl.mechanism", "PLAIN");
             }
+        }
+        // The vendored OpenSSL does not know where this system keeps its CAs.
+        if !self
+            .properties
+            .keys()
+            .any(|name| name.starts_with("ssl.ca"))
+            && let Some(location) = &*SYSTEM_CAS
+        {
+            config.set("ssl.ca.location", location);
         }
         for (name, value) in tuning {
             config.set(*name, *value);

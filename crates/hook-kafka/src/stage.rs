@@ -110,12 +110,17 @@ pub fn run<S: Stage>(
         metrics: Metrics::new(role),
     };
     let mut logged: Option<(String, Instant)> = None;
+    let mut denied = false;
     while !stop.is_cancelled() {
         let result = if cluster.is_away() {
             Ok(())
+        } else if denied && let Err(error) = cluster.check_stage(stage) {
+            // Joining the group in vain would stop the other copies each time.
+            Err(error)
         } else {
-            session::run(&context)
+            session::run(&context).map_err(|error| cluster.explain(error, stage))
         };
+        denied = matches!(result, Err(Error::Denied(_)));
         status.set_working(false);
         if let Err(error) = result {
             context.metrics.restarts.increment(1);

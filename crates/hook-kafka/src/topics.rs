@@ -47,6 +47,11 @@ impl Names {
         self.prefixed("dlq")
     }
 
+    /// Readers join no group, but librdkafka makes them name one.
+    pub(crate) fn reader_group(&self) -> String {
+        self.prefixed("reader")
+    }
+
     /// `<prefix>.sys.<name>`
     pub fn internal(&self, name: &str) -> String {
         format!("{}.sys.{name}", self.prefix)

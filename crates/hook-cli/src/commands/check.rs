@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use hook_kafka::Cluster;
+use clap::ValueEnum;
+use hook_kafka::{Cluster, Permission, TopicSpec};
 use hook_serve::spool;
 use serde::Serialize;
 
 use crate::{
+    roles::Role,
     settings::{Effective, Settings},
     terminal,
 };
@@ -32,7 +34,8 @@ struct Checked<'a> {
     findings: Vec<Finding>,
 }
 
-pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
+pub fn run(settings: &Settings, roles: &[Role], as_json: bool) -> Result<()> {
+    let roles = if roles.is_empty() { Role::ALL } else { roles };
     // The defaults of dozens of sources would bury the rest.
     let is_telling = |setting: &&Effective| {
         setting.origin.is_some()
@@ -43,7 +46,7 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
         findings: Vec::new(),
     };
     checked.sources(settings);
-    if let Err(error) = checked.kafka(settings) {
+    if let Err(error) = checked.kafka(settings, roles) {
         checked.add(Level::Problem, error);
     }
     checked.spool(settings);
@@ -94,19 +97,51 @@ impl Checked<'_> {
             .for_each(|warning| self.add(Level::Note, warning));
     }
 
-    fn kafka(&mut self, settings: &Settings) -> Result<(), hook_kafka::Error> {
+    fn kafka(&mut self, settings: &Settings, roles: &[Role]) -> Result<(), hook_kafka::Error> {
         let cluster = Cluster::connect(settings.kafka.clone())?;
-        cluster.list_topics()?;
+        let topics = cluster.list_topics()?;
         self.add(
             Level::Ok,
             format!("Kafka answers at {}", settings.kafka.brokers),
         );
-        for spec in super::topics::wanted(settings) {
-            match cluster.inspect_topic(&spec)? {
-                None => self.add(Level::Note, format!("{} does not exist yet; `hook topics`, or the role that needs it, creates it", spec.name)),
-                Some(state) if state.faults.is_empty() => self.add(Level::Ok, format!("{} has {} partitions", spec.name, state.partitions)),
-                Some(state) => state.faults.iter().for_each(|fault| self.add(Level::Problem, fault)),
+        let mut needed_by_any = Vec::new();
+        for role in roles {
+            let needed = super::permissions::needed(*role, settings, &cluster, &topics);
+            let role = role.to_possible_value().expect("no role is hidden");
+            match cluster.check_permissions(&needed) {
+                Ok(()) => self.add(
+                    Level::Ok,
+                    format!("{} has its permissions", role.get_name()),
+                ),
+                Err(error) => self.add(Level::Problem, format!("{}: {error}", role.get_name())),
             }
+            needed_by_any.extend(needed);
+        }
+        for spec in super::topics::wanted(settings) {
+            let uses =
+                [Permission::ReadTopic, Permission::WriteTopic].map(|used| used(spec.name.clone()));
+            if roles == Role::ALL || uses.iter().any(|used| needed_by_any.contains(used)) {
+                self.topic(&cluster, &spec)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn topic(&mut self, cluster: &Cluster, spec: &TopicSpec) -> Result<(), hook_kafka::Error> {
+        let name = &spec.name;
+        let state = match cluster.inspect_topic(spec) {
+            // The role's permissions have named it.
+            Err(hook_kafka::Error::Denied(_)) => return Ok(()),
+            state => state?,
+        };
+        match state {
+            None => match cluster.check_creatable(spec) {
+                Ok(()) => self.add(Level::Note, format!("{name} does not exist yet; `hook topics`, or the role that needs it, creates it")),
+                Err(error) => self.add(Level::Problem, error),
+            },
+            Some(state) if !state.settings_seen => self.add(Level::Note, format!("{name} exists, but judging its settings takes DescribeConfigs on it")),
+            Some(state) if state.faults.is_empty() => self.add(Level::Ok, format!("{name} has {} partitions", state.partitions)),
+            Some(state) => state.faults.iter().for_each(|fault| self.add(Level::Problem, fault)),
         }
         Ok(())
     }

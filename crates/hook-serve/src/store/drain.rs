@@ -22,7 +22,9 @@ pub(super) async fn run(shared: Arc<Shared>, lane: Arc<Lane>, unprepared: Stall)
     loop {
         match prepare_topic(&shared, &lane).await {
             Ok(()) => break,
-            Err(error @ Error::CannotCreate { .. }) => break tracing::error!("{error}"),
+            Err(error @ (Error::CannotCreate { .. } | Error::Denied(_))) => {
+                break tracing::error!("{error}");
+            }
             Err(error) => tracing::debug!("{error}"),
         }
         sleep(RETRY_PAUSE).await;
