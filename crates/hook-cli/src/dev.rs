@@ -30,6 +30,7 @@ pub async fn run(mut settings: Settings, loader: &Loader, reset: bool) -> Result
     let saved = home.load()?;
     home.add_secrets(&mut settings)?;
     settings.serve.listen = reachable(settings.serve.listen);
+    settings.serve.tls = None;
     settings.serve.spool_dir = home.spool(saved.generation);
     // The topics in the snapshot cannot change their shape.
     settings.kafka.partitions = saved.partitions.unwrap_or(settings.kafka.partitions);

@@ -15,7 +15,7 @@ use hook_kafka::{
     stage::{self, Stage},
 };
 use hook_relay::Relay;
-use hook_serve::Server;
+use hook_serve::{Server, tls};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::JoinSet,
@@ -49,6 +49,7 @@ pub struct Process {
     pub ops_address: SocketAddr,
     pub serve_address: Option<SocketAddr>,
     server: Option<hook_serve::Handle>,
+    certificates: Vec<tls::Acceptor>,
     /// Each returns how many records it left in a spool.
     roles: JoinSet<u64>,
     probes: Vec<Probe>,
@@ -90,6 +91,7 @@ impl Process {
             ops_address: ops.address(),
             serve_address: None,
             server: None,
+            certificates: Vec::new(),
             roles: JoinSet::new(),
             probes: Vec::new(),
             stop: CancellationToken::new(),
@@ -123,6 +125,7 @@ impl Process {
                 "no source has a secret, so every request is refused; set one, such as HMAC_SECRET_GITHUB"
             );
         }
+        self.certificates.extend(server.tls());
         let handle = server.handle();
         (self.serve_address, self.server) = (Some(server.address()), Some(server.handle()));
         self.probes.push(Probe {
@@ -154,6 +157,12 @@ impl Process {
     }
 
     fn reload(&self, settings: Result<Settings>) {
+        for certificate in &self.certificates {
+            match certificate.reload() {
+                Ok(()) => tracing::info!("reloaded the certificate"),
+                Err(error) => tracing::error!("the old certificate stays in effect: {error}"),
+            }
+        }
         match (settings, &self.server) {
             (Err(error), _) => tracing::error!("the old settings stay in effect: {error:#}"),
             (Ok(settings), Some(server)) => {
@@ -175,7 +184,7 @@ impl Process {
                 server.reload(settings.sources());
                 tracing::info!("reloaded the sources and their secrets");
             }
-            (Ok(_), None) => tracing::info!("this role has nothing to reload"),
+            (Ok(_), None) => tracing::info!("this role has no settings to reload"),
         }
     }
 }

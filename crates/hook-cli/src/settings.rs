@@ -14,6 +14,7 @@ mod layers;
 mod parse;
 mod section;
 mod sources;
+mod tls;
 mod variables;
 
 pub use section::{Effective, Mistakes};
@@ -106,6 +107,7 @@ impl Settings {
         let mut section = root.child("serve");
         let serve = hook_serve::Settings {
             listen: section.get("listen", "0.0.0.0:8080", parse::address, "Receives webhooks."),
+            tls: tls::read(&mut section),
             max_connections: section.get("max_connections", "16384", parse::number(1..=1_000_000), "Further connections wait, and idle ones that have brought no verified request are closed."),
             spool_dir: data_dir.join("spool"),
             spool_max: section.get("spool_max", "1GiB", parse::size(1..=u64::MAX), "The most that the spool holds, after compression."),

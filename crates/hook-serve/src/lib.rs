@@ -27,6 +27,7 @@ pub mod spool;
 mod store;
 #[cfg(test)]
 mod testing;
+pub mod tls;
 
 pub use about::{About, Confirmed};
 pub use batch::Batch;

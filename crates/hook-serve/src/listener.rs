@@ -15,6 +15,7 @@ use axum::Router;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::{Instant, sleep, timeout},
@@ -22,7 +23,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
-use crate::{gateway::Peer, metrics};
+use crate::{gateway::Peer, metrics, tls};
 
 /// For a connection that has yet to bring a verified request.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,6 +38,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
 struct Shared {
     router: Router,
+    tls: Option<tls::Acceptor>,
     slots: Arc<Semaphore>,
     stop: CancellationToken,
 }
@@ -44,6 +46,7 @@ struct Shared {
 /// Serves until `stop`, and then lets the requests under way finish.
 pub(crate) async fn serve(
     listener: TcpListener,
+    tls: Option<tls::Acceptor>,
     router: Router,
     max_connections: u32,
     stop: CancellationToken,
@@ -51,6 +54,7 @@ pub(crate) async fn serve(
     let slots = Arc::new(Semaphore::new(max_connections as usize));
     let shared = Arc::new(Shared {
         router,
+        tls,
         slots: slots.clone(),
         stop: stop.clone(),
     });
@@ -69,7 +73,12 @@ pub(crate) async fn serve(
             let (shared, connections) = (shared.clone(), connections.clone());
             tokio::spawn(async move {
                 connections.increment(1);
-                serve_connection(stream, peer.ip(), &shared).await;
+                let _ = stream.set_nodelay(true);
+                match &shared.tls {
+                    None => serve_connection(stream, peer.ip(), &shared).await,
+                    // Boxed, or a plain connection's task would carry room for it.
+                    Some(tls) => Box::pin(serve_tls(tls, stream, peer.ip(), &shared)).await,
+                }
                 connections.decrement(1);
                 drop(slot);
             });
@@ -90,8 +99,17 @@ struct Activity {
     replies: AtomicU64,
 }
 
-async fn serve_connection(stream: TcpStream, peer: IpAddr, shared: &Shared) {
-    let _ = stream.set_nodelay(true);
+async fn serve_tls(tls: &tls::Acceptor, stream: TcpStream, peer: IpAddr, shared: &Shared) {
+    if let Some(stream) = tls.accept(stream).await {
+        serve_connection(stream, peer, shared).await;
+    }
+}
+
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: IpAddr,
+    shared: &Shared,
+) {
     let activity = &Activity::default();
     let service = service_fn(|mut request: http::Request<Incoming>| {
         activity.in_request.store(true, Relaxed);

@@ -14,6 +14,7 @@ use crate::{
     listener, metrics,
     spool::{self, Spool},
     store::Store,
+    tls,
 };
 
 const BACKLOG: u32 = 4096;
@@ -23,6 +24,7 @@ const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    pub tls: Option<tls::Files>,
     pub max_connections: u32,
     pub spool_dir: PathBuf,
     pub spool_max: u64,
@@ -32,6 +34,8 @@ pub struct Settings {
 pub enum StartError {
     #[error("cannot listen on {0} (serve.listen): {1}")]
     Listen(SocketAddr, io::Error),
+    #[error("serve.tls_cert and serve.tls_key: {0}")]
+    Tls(tls::Error),
     #[error(transparent)]
     Spool(#[from] spool::Error),
     #[error(transparent)]
@@ -40,6 +44,7 @@ pub enum StartError {
 
 pub struct Server {
     listener: TcpListener,
+    tls: Option<tls::Acceptor>,
     max_connections: u32,
     handle: Handle,
 }
@@ -56,6 +61,8 @@ impl Server {
         cluster: &Arc<Cluster>,
     ) -> Result<Self, StartError> {
         metrics::describe();
+        let tls = settings.tls.as_ref().map(tls::Acceptor::load);
+        let tls = tls.transpose().map_err(StartError::Tls)?;
         // The embedded broker forgets everything, so there the spool keeps what has drained.
         let keep_drained = cluster.embedded_broker().is_some();
         let spool = Spool::open(&settings.spool_dir, settings.spool_max, keep_drained)?;
@@ -66,6 +73,7 @@ impl Server {
         let handle = Handle(Gateway::new(sources, store, Timestamp::now));
         Ok(Self {
             listener,
+            tls,
             max_connections: settings.max_connections,
             handle,
         })
@@ -73,6 +81,10 @@ impl Server {
 
     pub fn address(&self) -> SocketAddr {
         self.listener.local_addr().expect("the listener is bound")
+    }
+
+    pub fn tls(&self) -> Option<tls::Acceptor> {
+        self.tls.clone()
     }
 
     pub fn handle(&self) -> Handle {
@@ -86,7 +98,7 @@ impl Server {
         let router = gateway.router().merge(other_routes);
         let serve = async {
             gateway.sink.wait_until_prepared().await;
-            listener::serve(self.listener, router, self.max_connections, stop).await;
+            listener::serve(self.listener, self.tls, router, self.max_connections, stop).await;
             gateway.sink.finish(FINAL_DRAIN_TIMEOUT).await
         };
         tokio::select! {

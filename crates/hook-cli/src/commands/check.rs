@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use hook_kafka::{Cluster, Permission, TopicSpec};
-use hook_serve::spool;
+use hook_serve::{spool, tls};
 use serde::Serialize;
 
 use crate::{
@@ -50,6 +50,9 @@ pub fn run(settings: &Settings, roles: &[Role], as_json: bool) -> Result<()> {
         checked.add(Level::Problem, error);
     }
     checked.spool(settings);
+    if roles.contains(&Role::Serve) {
+        checked.certificate("serve", settings.serve.tls.as_ref());
+    }
 
     if as_json {
         terminal::print_json(&checked)?;
@@ -144,6 +147,14 @@ impl Checked<'_> {
             Some(state) => state.faults.iter().for_each(|fault| self.add(Level::Problem, fault)),
         }
         Ok(())
+    }
+
+    fn certificate(&mut self, role: &str, files: Option<&tls::Files>) {
+        match files.map(tls::Acceptor::load) {
+            None => {}
+            Some(Ok(_)) => self.add(Level::Ok, format!("{role} has a certificate and its key")),
+            Some(Err(error)) => self.add(Level::Problem, format!("{role}: {error}")),
+        }
     }
 
     fn spool(&mut self, settings: &Settings) {

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hook_serve::Draft;
 use http::{HeaderName, HeaderValue};
 use jiff::Timestamp;
@@ -63,6 +63,9 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
     let url = match &args.url {
         Some(url) if url.path().contains("/webhook/") => url.to_string(),
         Some(base) => format!("{}{path}", base.as_str().trim_end_matches('/')),
+        None if settings.serve.tls.is_some() => {
+            bail!("serve.tls_cert is set, so give --url with a name that the certificate holds")
+        }
         None => format!("http://{}{path}", reachable(settings.serve.listen)),
     };
 

@@ -69,6 +69,7 @@ pub fn join_running(settings: &mut Settings) {
         return;
     };
     settings.serve.listen = session.listen;
+    settings.serve.tls = None;
     settings.kafka.brokers = session.brokers;
     settings.kafka.names = Names::new(&session.topic_prefix);
     settings.kafka.credentials = None;

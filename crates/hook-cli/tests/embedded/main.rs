@@ -8,3 +8,4 @@ mod connections;
 mod dev;
 mod sources;
 mod spool;
+mod tls;
