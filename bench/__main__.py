@@ -7,7 +7,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import batch, dedup, definition, latency, memory, outage, paced, relay, serve
+from bench import batch, dedup, definition, idle, latency, memory, outage, paced, providers, relay, serve
 from bench.rig import Rig
 from harness import payloads
 from harness.arguments import positive
@@ -23,10 +23,12 @@ SECTIONS = {
     "memory": memory,
     "definition": definition,
     "batch": batch,
+    "providers": providers,
     "relay": relay,
     "latency": latency,
     "outage": outage,
     "dedup": dedup,
+    "idle": idle,
 }
 
 

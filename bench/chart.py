@@ -11,9 +11,7 @@ def draw(path: Path, microseconds: dict[str, dict[str, float]]) -> None:
     shapes, y = [], 0
     for payload_set, bars in microseconds.items():
         y += ROW + 6
-        shapes.append(
-            f'<text x="12" y="{y}" font-weight="600">CPU per stored event, {payload_set} payloads</text>'
-        )
+        shapes.append(f'<text x="12" y="{y}" font-weight="600">CPU per stored event, {payload_set} payloads</text>')
         for gateway, value in sorted(bars.items(), key=lambda bar: bar[1]):
             y += ROW
             length, colour = value / longest * BARS, "#2563eb" if gateway == "hook" else "#9ca3af"

@@ -45,9 +45,17 @@ class Rig:
 
     def load(self, port: int, payload_set: str, seconds: int | None = None) -> Load:
         """Post distinct events as fast as the gateway answers. Every reply must be a 2xx."""
-        command = ["wrk", "-t1", f"-c{self.connections}", f"-d{seconds or self.seconds}s", "--timeout=10s"]
-        command += [f"-s{HERE / 'load.lua'}", f"http://127.0.0.1:{port}", "--"]
-        output = subprocess.check_output([*command, self._requests(payload_set), uuid.uuid4().hex])
+        return self._wrk(port, seconds or self.seconds, "load.lua", self._requests(payload_set), uuid.uuid4().hex)
+
+    def load_with(self, port: int, requests: Sequence[bytes], seconds: int) -> Load:
+        """The same, with these requests over and over."""
+        path = self.directory / "requests.raw"
+        path.write_bytes(b"".join(b"%d\n%s" % (len(request), request) for request in requests))
+        return self._wrk(port, seconds, "raw.lua", path)
+
+    def _wrk(self, port: int, seconds: int, script: str, *arguments: str | Path) -> Load:
+        command = ["wrk", "-t1", f"-c{self.connections}", f"-d{seconds}s", "--timeout=10s", f"-s{HERE / script}"]
+        output = subprocess.check_output([*command, f"http://127.0.0.1:{port}", "--", *arguments])
         run = json.loads(output.splitlines()[-1])
         require(run["replies"] > 0 and not run["failed"], f"{run['failed']} of {run['replies']} requests failed")
         return Load(run["replies"], run["replies"] / run["seconds"], run["p99_ms"])
