@@ -30,6 +30,8 @@ pub enum Command {
         #[command(flatten)]
         serve: ServeFlags,
     },
+    /// Write a commented hook.toml and .env, unless they exist
+    Init,
     /// Run every role in one process
     Run(ServeFlags),
     /// Receive webhooks and store them in their source's topic
@@ -44,6 +46,8 @@ pub enum Command {
     Sources(sources::Args),
     /// Show the latest events, and follow new ones
     Tail(tail::Args),
+    /// Ask the process at ops_listen whether it is ready
+    Health,
     /// Create the topics that are missing
     Topics {
         /// Print JSON

@@ -12,6 +12,8 @@ use crate::{
 };
 
 mod check;
+mod health;
+pub mod init;
 mod permissions;
 pub mod send;
 pub mod sources;
@@ -20,6 +22,9 @@ pub mod topics;
 pub mod verify;
 
 pub async fn run(args: Args, registry: Registry) -> Result<()> {
+    if let Command::Init = args.command {
+        return init::run(&registry, args.config.as_deref());
+    }
     let loader = Loader {
         registry,
         file: args.config,
@@ -36,6 +41,8 @@ pub async fn run(args: Args, registry: Registry) -> Result<()> {
         Command::Verify(args) => return verify::run(&args, settings),
         Command::Sources(args) => return sources::run(&args, settings),
         Command::Tail(args) => return tail::run(&args, settings),
+        Command::Init => unreachable!("it needs no settings"),
+        Command::Health => return health::run(&settings).await,
         Command::Topics { json } => return topics::run(&settings, json),
         Command::Check { role, json } => return check::run(&settings, &role, json),
     };

@@ -39,9 +39,10 @@ pub enum Role {
 impl Role {
     pub const ALL: &[Self] = &[Self::Serve, Self::Relay];
 
-    /// Each has its own, so that they start side by side on one host.
-    fn default_ops_port(self) -> u16 {
-        9464 + self as u16
+    /// Each has its own default, so that they start side by side on one host.
+    pub fn ops_address(self, settings: &Settings) -> SocketAddr {
+        let default = (Ipv4Addr::LOCALHOST, 9464 + self as u16);
+        settings.ops_listen.unwrap_or(default.into())
     }
 }
 
@@ -85,8 +86,7 @@ impl Process {
             .warnings
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
-        let default_ops = SocketAddr::from((Ipv4Addr::LOCALHOST, roles[0].default_ops_port()));
-        let ops = Ops::bind(settings.ops_listen.unwrap_or(default_ops)).await?;
+        let ops = Ops::bind(roles[0].ops_address(settings)).await?;
         let mut process = Self {
             ops_address: ops.address(),
             serve_address: None,

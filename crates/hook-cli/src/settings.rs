@@ -8,6 +8,7 @@ use hook_kafka::check_topic_name;
 use hook_serve::{Registry, Source, Sources};
 use ipnet::IpNet;
 
+pub mod catalog;
 mod dotenv;
 mod kafka;
 mod layers;
@@ -17,11 +18,12 @@ mod sources;
 mod tls;
 mod variables;
 
+pub use layers::DEFAULT_FILE;
 pub use section::{Effective, Mistakes};
 pub use sources::SourceSettings;
 #[cfg(test)]
 pub use sources::secret_variable;
-pub use variables::read_text;
+pub use variables::{DOTENV, read_text};
 
 use section::{Report, Section};
 use variables::Variables;

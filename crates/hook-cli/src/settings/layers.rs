@@ -6,9 +6,9 @@ use config::{Config, ConfigError, FileFormat, Format, Map, Source, Value};
 
 use super::{Loader, Variables, read_text, section::Report};
 
-const DEFAULT_FILE: &str = "hook.toml";
+pub const DEFAULT_FILE: &str = "hook.toml";
 /// Tables whose keys are names that hold `-`, which a variable spells `_`.
-const NAMED_TABLES: &[&str] = &["sources"];
+pub(super) const NAMED_TABLES: &[&str] = &["sources"];
 
 /// A layer that is already parsed, so that its values keep their origins.
 #[derive(Clone, Debug)]

@@ -55,6 +55,10 @@ impl Report {
         self.effective.borrow_mut().push(effective);
     }
 
+    pub fn into_effective(self) -> Vec<Effective> {
+        self.effective.take()
+    }
+
     /// For a mistake after which the rest would only mislead.
     pub fn abandon(&self, mistake: String) -> Mistakes {
         self.mistake(mistake);

@@ -9,7 +9,7 @@ use super::{
     section::{Effective, Report},
 };
 
-const DOTENV: &str = ".env";
+pub const DOTENV: &str = ".env";
 /// `HOOK_` variables that are no key of the settings file. `HOOK_BIN` belongs to the scripts.
 const NOT_SETTINGS: &[&str] = &["HOOK_CONFIG", "HOOK_BIN"];
 
@@ -123,7 +123,10 @@ impl<'a> Variables<'a> {
     pub fn secret(&self, name: &str) -> Option<SecretString> {
         let twin = format!("{name}_FILE");
         let (secret, origin) = match (self.get(name), self.get(&twin)) {
-            (None, None) => return None,
+            (None, None) => {
+                self.plain(name, "", "");
+                return None;
+            }
             (Some(value), None) => (Ok(value.to_owned()), name),
             (None, Some(path)) => (
                 read_text(Path::new(path))

@@ -6,6 +6,7 @@ mod common;
 mod commands;
 mod connections;
 mod dev;
+mod install;
 mod sources;
 mod spool;
 mod tls;
