@@ -82,14 +82,12 @@ impl Loader {
 
 impl Settings {
     fn read(mut root: Section<'_>, variables: &Variables<'_>, registry: &Registry) -> Self {
-        let data_dir: PathBuf = root
-            .get(
-                "data_dir",
-                ".hook",
-                parse::text,
-                "Holds the spool, which must last, and scratch files.",
-            )
-            .into();
+        let data_dir = root.get(
+            "data_dir",
+            ".hook",
+            parse::path,
+            "Holds the spool, which must last, and scratch files.",
+        );
         let public_url = root.optional(
             "public_url",
             parse::base_url,

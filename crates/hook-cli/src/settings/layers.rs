@@ -73,7 +73,15 @@ fn read_file(path: &Path) -> Result<Map<String, Value>, String> {
                 .trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ')
                 .starts_with('|')
         });
-        format!("{name}: {}", lines.collect::<Vec<_>>().join(": "))
+        let hint = match error.chars().find(|c| "\u{a0}\u{200b}“”‘’".contains(*c)) {
+            Some('\u{a0}' | '\u{200b}') => {
+                "; the line holds an invisible space, as text from a web page does; type it again"
+            }
+            Some(_) => "; the quotes are curly; use \"",
+            None if error.contains("```") => "; remove the ``` lines",
+            None => "",
+        };
+        format!("{name}: {}{hint}", lines.collect::<Vec<_>>().join(": "))
     })
 }
 

@@ -4,6 +4,7 @@ use std::{
     fmt::Display,
     net::{IpAddr, SocketAddr, ToSocketAddrs},
     ops::RangeInclusive,
+    path::PathBuf,
     str::FromStr,
     time::Duration,
 };
@@ -25,6 +26,15 @@ pub fn text(text: &str) -> Result<String, String> {
     }
 }
 
+pub fn path(path: &str) -> Result<PathBuf, String> {
+    if path.starts_with(['~', '$']) {
+        return Err(format!(
+            "nothing expands the start of {path:?}; write the whole path"
+        ));
+    }
+    text(path).map(PathBuf::from)
+}
+
 pub fn number<T: FromStr + PartialOrd + Display>(
     range: RangeInclusive<T>,
 ) -> impl Fn(&str) -> Result<T, String> {
@@ -42,6 +52,9 @@ pub fn number<T: FromStr + PartialOrd + Display>(
 
 pub fn size(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, String> {
     move |text| match text.parse() {
+        Ok(ByteSize(1..1024)) if text.ends_with(|c: char| c.is_ascii_digit()) => Err(format!(
+            "{text} would be bytes; add a unit, as in \"{text}MiB\""
+        )),
         Ok(ByteSize(size)) if size < *range.start() => {
             Err(format!("must be at least {}", ByteSize(*range.start())))
         }

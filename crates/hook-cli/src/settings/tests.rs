@@ -137,3 +137,45 @@ fn an_empty_secret_enables_nothing_and_is_pointed_out() {
     assert_eq!(settings.sources().enabled().count(), 0);
     assert_eq!(settings.warnings.len(), 3);
 }
+
+#[test]
+fn a_secret_file_may_have_whitespace_around_its_secret() {
+    for text in ["a b  \n", "\u{feff}a b\r\n \r\n", "\n\ta b"] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        let variable = ("HMAC_SECRET_GITHUB_FILE", file.path().to_str().unwrap());
+        let settings = load("", "", &[variable]).unwrap();
+        assert_eq!(
+            settings.source("github").unwrap().secrets[0].expose_secret(),
+            "a b"
+        );
+    }
+}
+
+#[test]
+fn what_would_be_misread_is_refused_with_its_cause() {
+    for (toml, cause) in [
+        ("data_dir\u{a0}= \"x\"", "invisible space"),
+        ("data_dir = “x”", "curly"),
+        ("```toml\n```", "remove the ``` lines"),
+        ("data_dir = \"~/hook\"", "write the whole path"),
+        ("[serve]\nmax_body = 25", "25 would be bytes"),
+    ] {
+        let mistakes = load(toml, "", &[]).err().expect(toml).to_string();
+        assert!(mistakes.contains(cause), "{mistakes}");
+    }
+}
+
+#[test]
+fn variables_that_are_probably_not_meant_raise_warnings() {
+    let dotenv = "KAFKA_BROKER=a:1\nHMAC_SECRET_LINEAR=old\nHMAC_SECRET_LINEAR=new";
+    let settings = load("", dotenv, &[("HMAC_SECRET_GITHUB", "\"x\"")]).unwrap();
+    assert_eq!(
+        settings.warnings,
+        [
+            "KAFKA_BROKER in .env means nothing to hook; did you mean KAFKA_BROKERS?",
+            "HMAC_SECRET_LINEAR stands twice in .env, and the last counts",
+            "HMAC_SECRET_GITHUB has quotes around it, which count as part of the secret",
+        ]
+    );
+}

@@ -8,12 +8,12 @@ use super::{parse, section::Section};
 pub(super) fn read(section: &mut Section<'_>) -> Option<Files> {
     let certificate = section.optional(
         "tls_cert",
-        parse::text,
+        parse::path,
         "A PEM file with the certificate and then its intermediates. Turns TLS on, and is read again on SIGHUP.",
     );
     let key = section.optional(
         "tls_key",
-        parse::text,
+        parse::path,
         "A PEM file with the certificate's key.",
     );
     if certificate.is_some() != key.is_some() {
@@ -21,7 +21,7 @@ pub(super) fn read(section: &mut Section<'_>) -> Option<Files> {
         section.mistake(given, "set both tls_cert and tls_key, or neither");
     }
     Some(Files {
-        certificate: certificate?.into(),
-        key: key?.into(),
+        certificate: certificate?,
+        key: key?,
     })
 }

@@ -6,12 +6,19 @@ use secrecy::SecretString;
 
 use super::{
     dotenv,
-    section::{Effective, Report},
+    section::{Effective, Report, suggestion},
 };
 
 pub const DOTENV: &str = ".env";
 /// `HOOK_` variables that are no key of the settings file. `HOOK_BIN` belongs to the scripts.
 const NOT_SETTINGS: &[&str] = &["HOOK_CONFIG", "HOOK_BIN"];
+
+/// Other tools share the prefix and may share the file, so any other is only a warning.
+const KAFKA_VARIABLES: &[&str] = &[
+    "KAFKA_BROKERS",
+    "KAFKA_SASL_USERNAME",
+    "KAFKA_SASL_PASSWORD",
+];
 
 /// Reads UTF-8, or whatever a byte-order mark announces, as Windows tools write.
 pub fn read_text(path: &Path) -> Result<String, String> {
@@ -58,7 +65,20 @@ impl<'a> Variables<'a> {
         let mut values = BTreeMap::new();
         for entry in dotenv::parse(dotenv) {
             match entry {
-                Ok((name, value)) => drop(values.insert(name, (value, true))),
+                Ok((name, value)) => {
+                    if name.starts_with("KAFKA_")
+                        && !KAFKA_VARIABLES.contains(&name.trim_end_matches("_FILE"))
+                    {
+                        let hint = suggestion(&name, KAFKA_VARIABLES.iter().copied());
+                        report.warn(format!("{name} in {DOTENV} means nothing to hook{hint}"));
+                    }
+                    let earlier = values.insert(name.clone(), (value.clone(), true));
+                    if earlier.is_some_and(|(earlier, _)| !earlier.is_empty() && earlier != value) {
+                        report.warn(format!(
+                            "{name} stands twice in {DOTENV}, and the last counts"
+                        ));
+                    }
+                }
                 Err(mistake) => report.mistake(format!("{DOTENV}, {mistake}")),
             }
         }
@@ -127,10 +147,19 @@ impl<'a> Variables<'a> {
                 self.plain(name, "", "");
                 return None;
             }
-            (Some(value), None) => (Ok(value.to_owned()), name),
+            (Some(value), None) => {
+                // `docker run --env-file` and cmd.exe's `set` keep them.
+                let is_quoted = |quote| value.starts_with(quote) && value.ends_with(quote);
+                if !self.values[name].1 && (is_quoted('"') || is_quoted('\'')) {
+                    self.report.warn(format!(
+                        "{name} has quotes around it, which count as part of the secret"
+                    ));
+                }
+                (Ok(value.to_owned()), name)
+            }
             (None, Some(path)) => (
-                read_text(Path::new(path))
-                    .map(|text| text.trim_end_matches(['\r', '\n']).to_owned()),
+                // Editors add spaces and lines that nobody sees.
+                read_text(Path::new(path)).map(|text| text.trim().to_owned()),
                 &*twin,
             ),
             (Some(_), Some(_)) => (Err(format!("{name} is set too; set only one")), &*twin),
