@@ -354,7 +354,20 @@ impl SourceHandler for Definition {
     }
 
     fn keys(&self, secret: &str) -> Result<Vec<Verifier>, String> {
-        self.scheme_of(secret).keys(secret)
+        let chosen = self.scheme_of(secret);
+        // A public key that was taken for a shared secret would let anyone sign.
+        let fits = |other: &&Scheme| {
+            other.algorithm != chosen.algorithm
+                && other.algorithm.has_public_key()
+                && other.keys(secret).is_ok()
+        };
+        match self.schemes.iter().find(fits) {
+            Some(other) if !secret.starts_with(&chosen.key_prefix) => Err(format!(
+                "could be a public key or a shared secret; start it with {} or {}",
+                other.key_prefix, chosen.key_prefix
+            )),
+            _ => chosen.keys(secret),
+        }
     }
 
     fn handshake_methods(&self) -> Vec<Method> {

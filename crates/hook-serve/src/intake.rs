@@ -253,9 +253,16 @@ impl<'a> Arrival<'a> {
                 "the event type must have 1 to {MAX_EVENT_TYPE} bytes"
             )));
         }
-        let id = handler.dedup_key(self.headers, payload)?;
+        let mut id = handler.dedup_key(self.headers, payload)?;
         if id.trim().is_empty() {
             return Err(ValidationError::lacks("the event's id"));
+        }
+        // Every invalid byte was replaced with this, so distinct ids may now read the same.
+        if id.contains(char::REPLACEMENT_CHARACTER) {
+            let original = payload
+                .original()
+                .unwrap_or(payload.json().raw().as_bytes());
+            id = format!("{id}:{}", keys::sha256_hex(original));
         }
         let entity = handler
             .cooldown_key(payload)

@@ -62,13 +62,13 @@ impl<'a> Json<'a> {
         sonic_rs::from_str::<LazyValue<'_>>(text)?;
         // Valid after all. sonic-rs lists no name that holds half a surrogate pair.
         if whole.is_object() {
-            let members =
-                serde_json::Deserializer::from_str(whole.0).deserialize_map(LenientMembers);
-            members
-                .into_iter()
-                .flatten()
-                .skip(reported)
-                .for_each(|(name, value)| on_member(name.into(), value));
+            let members = LenientMembers {
+                skip: reported,
+                on_member,
+            };
+            serde_json::Deserializer::from_str(whole.0)
+                .deserialize_map(members)
+                .expect("the text was validated");
         }
         Ok(whole)
     }
@@ -115,8 +115,12 @@ impl<'a> Json<'a> {
                 Ok(_) => {}
                 // A name holds half a surrogate pair.
                 Err(_) => {
-                    let mut members = self.members().into_iter();
-                    return members.find(|(key, _)| key == name).map(|(_, value)| value);
+                    let mut found = None;
+                    Self::parse_with(self.0, |key, value| {
+                        found = found.or((key == name).then_some(value))
+                    })
+                    .ok()?;
+                    return found;
                 }
             }
         }
@@ -186,24 +190,29 @@ impl<'a> Json<'a> {
     }
 }
 
-struct LenientMembers;
+struct LenientMembers<F> {
+    skip: usize,
+    on_member: F,
+}
 
-impl<'a> Visitor<'a> for LenientMembers {
-    type Value = Vec<(String, Json<'a>)>;
+impl<'a, F: FnMut(Cow<'a, str>, Json<'a>)> Visitor<'a> for LenientMembers<F> {
+    type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object")
     }
 
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        let mut members = Vec::new();
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
         while let Some((name, value)) = map.next_entry::<bytes::Bytes, &RawValue>()? {
-            members.push((
-                String::from_utf8_lossy(&name).into_owned(),
-                Json(value.get()),
-            ));
+            match self.skip.checked_sub(1) {
+                Some(left) => self.skip = left,
+                None => (self.on_member)(
+                    String::from_utf8_lossy(&name).into_owned().into(),
+                    Json(value.get()),
+                ),
+            }
         }
-        Ok(members)
+        Ok(())
     }
 }
 

@@ -67,7 +67,8 @@ impl<'a> Payload<'a> {
         max_size: usize,
     ) -> Result<Self, PayloadError> {
         let body = match Encoding::of(headers) {
-            Some(Encoding::Gzip) => Cow::Owned(inflate(body, max_size)?),
+            // No signature covers the labels, so none may keep JSON from being read as JSON.
+            Some(Encoding::Gzip) if !opens_like_json(body) => Cow::Owned(inflate(body, max_size)?),
             _ => Cow::Borrowed(body),
         };
         let media_type = media_type(headers);
@@ -318,7 +319,7 @@ mod tests {
             PayloadError::TooLarge
         );
         assert_eq!(
-            Payload::decode(&headers, b"[1]", 7).unwrap_err(),
+            Payload::decode(&headers, b"text", 7).unwrap_err(),
             PayloadError::BadGzip
         );
     }

@@ -203,3 +203,12 @@ proptest! {
         prop_assert_eq!(template.render("", |_| None).unwrap(), text);
     }
 }
+
+#[test]
+fn a_public_key_without_its_prefix_is_not_taken_for_a_shared_secret() {
+    let registry = crate::Registry::built_in();
+    let keys = |secret| registry.get("standard").unwrap().keys(secret);
+    let key = "whpk_lsrZiFIppmSIvDkshk7uxfytdC+ADrBewefTr/B1hYQ=";
+    assert!(keys(key).is_ok() && keys("FAKE+TEST+KEY+FAKE+TEST+KEY+0001").is_ok());
+    assert!(keys(&key[5..]).err().unwrap().contains("whpk_ or whsec_"));
+}

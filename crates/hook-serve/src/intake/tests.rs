@@ -131,3 +131,18 @@ async fn a_batch_past_a_limit_is_one_dead_letter() {
         );
     }
 }
+
+#[tokio::test]
+async fn ids_that_differ_only_in_invalid_bytes_are_not_merged() {
+    let harness = Harness::with_secret("stripe", "secret");
+    for byte in [0xe8, 0xe9, 0xe9] {
+        let draft = Draft::json([br#"{"type":"a","id":"caf"#, &[byte][..], b"\"}"].concat());
+        harness
+            .post(
+                "/webhook/stripe",
+                &harness.signed("stripe", "secret", draft),
+            )
+            .await;
+    }
+    assert_eq!(harness.stored("stripe").len(), 2);
+}

@@ -119,4 +119,20 @@ mod tests {
         assert_eq!(entity_of(&Linear, r#"{"data":{"id":"a"}}"#).unwrap(), "a");
         assert_eq!(entity_of(&Linear, r#"{"type":"OAuthApp"}"#), None);
     }
+
+    #[tokio::test]
+    async fn no_label_gets_a_stale_request_past_the_window() {
+        let harness = crate::testing::Harness::with_secret("linear", "secret");
+        for (name, value) in [
+            ("content-encoding", "gzip"),
+            ("content-type", "multipart/form-data"),
+        ] {
+            let mut draft = Linear.sample(Timestamp::UNIX_EPOCH);
+            Linear
+                .sign("secret", &mut draft, Timestamp::UNIX_EPOCH)
+                .unwrap();
+            draft.headers.insert(name, value.parse().unwrap());
+            assert_eq!(harness.post("/webhook/linear", &draft).await.status, 401);
+        }
+    }
 }

@@ -30,6 +30,12 @@ fn elements<'a>(parent: Json<'a>, path: &str) -> impl Iterator<Item = Json<'a>> 
     parent.get(path).into_iter().flat_map(Json::elements)
 }
 
+/// Whether `parent` has a list with something in it, other than the `known` ones.
+fn has_other_list(parent: Json<'_>, known: &[&str]) -> bool {
+    let mut members = parent.members().into_iter();
+    members.any(|(name, value)| !known.contains(&&*name) && value.elements().next().is_some())
+}
+
 fn context<'a>(payload: &'a Payload, path: &str) -> Option<std::borrow::Cow<'a, str>> {
     payload.context()?.get(path)?.token()
 }
@@ -57,7 +63,9 @@ fn add_change<'a>(
             batch.add([member])?;
         }
     }
-    if batch.members.len() == before {
+    if batch.members.len() == before
+        || has_other_list(value, &["contacts", "messages", "statuses", "errors"])
+    {
         batch.set_context(of_entry.iter().copied())?;
         batch.add([change])?;
     }
@@ -168,7 +176,7 @@ impl SourceHandler for Meta {
             batch.set_context(of_entry)?;
             batch.add(elements(entry, "messaging"))?;
             // An entry of a shape that is not known here must not vanish.
-            if batch.members.len() == before {
+            if batch.members.len() == before || has_other_list(entry, &["changes", "messaging"]) {
                 batch.add([entry])?;
             }
         }
@@ -243,6 +251,17 @@ mod tests {
             events[2]["context"],
             json!({"object": "page", "entry_id": "43"})
         );
+    }
+
+    #[tokio::test]
+    async fn an_unknown_list_beside_a_known_one_is_not_lost() {
+        let entry = json!({"id": "42", "messaging": [{"recipient": {}, "read": {}}], "standby": [{"kept": true}]});
+        let draft = Draft::json(json!({"object": "page", "entry": [entry]}).to_string());
+        let harness = Harness::with_secret("meta", "secret");
+        harness
+            .post("/webhook/meta", &harness.signed("meta", "secret", draft))
+            .await;
+        assert_eq!(harness.envelopes("meta")[1]["data"], entry);
     }
 
     #[tokio::test]

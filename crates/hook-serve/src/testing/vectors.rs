@@ -82,7 +82,11 @@ fn id_suffix(provider: &str, data: &Value, body: &[u8]) -> String {
             format!(":{}", data["event-data"]["timestamp"])
         }
         "telegram" => format!(":{}", relay_core::keys::sha256_hex(body.trim_ascii())),
-        "zendesk" => format!("/{}", data["time"].as_str().unwrap()),
+        "zendesk" => format!(
+            "/{}/{}",
+            data["time"].as_str().unwrap(),
+            relay_core::keys::sha256_hex(body.trim_ascii())
+        ),
         _ => String::new(),
     }
 }

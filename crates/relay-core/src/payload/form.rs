@@ -13,6 +13,9 @@ pub const MULTIPART: &str = "multipart/form-data";
 /// Some schemes must read a form to find its signature, so a stranger's has to be cheap.
 pub const MAX_FIELDS: usize = 10_000;
 
+/// JSON spells each with six bytes. A form with more is no text, and is kept as it came.
+const MAX_CONTROL_BYTES: usize = 1 << 20;
+
 pub type Field<'a> = (Cow<'a, str>, Value<'a>);
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -53,7 +56,7 @@ pub fn url_encoded_fields<'a>(headers: &HeaderMap, body: &'a [u8]) -> Option<Vec
 
 /// `curl -d` labels JSON as a form, and a real form would have escaped the brace.
 pub(super) fn is_form(media_type: &str, body: &[u8]) -> bool {
-    media_type == MULTIPART || media_type == URL_ENCODED && !opens_like_json(body)
+    [MULTIPART, URL_ENCODED].contains(&media_type) && !opens_like_json(body)
 }
 
 fn read<'a>(headers: &HeaderMap, body: &'a [u8]) -> Result<Vec<Field<'a>>, PayloadError> {
@@ -75,7 +78,17 @@ pub(super) fn decode<'a>(
     headers: &HeaderMap,
     body: Cow<'a, [u8]>,
 ) -> Result<Payload<'a>, PayloadError> {
-    let text = to_json(&read(headers, &body)?);
+    let fields = read(headers, &body)?;
+    let texts = fields
+        .iter()
+        .flat_map(|(name, value)| [name, value.text().unwrap_or_default()]);
+    let is_escaped = |byte: &u8| *byte < b' ' && !byte.is_ascii_whitespace();
+    if texts.flat_map(str::bytes).filter(is_escaped).count() > MAX_CONTROL_BYTES {
+        drop(fields);
+        return Ok(Payload::opaque(body));
+    }
+    let text = to_json(&fields);
+    drop(fields);
     Ok(Payload::from_text(Cow::Owned(text), Some(body))?)
 }
 
