@@ -2,9 +2,13 @@
 //!
 //! A body pays for its bytes as they arrive, so a claimed length alone holds nothing. When the
 //! pool runs dry, a few bodies at a time may finish regardless; otherwise many half-read ones
-//! would wait for each other for ever.
+//! would wait for each other for ever. While anyone waits, those who hold a share must keep up a
+//! pace or give it up. The largest bodies have a pool of their own, and so hold up no others.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
@@ -18,16 +22,26 @@ use crate::reply::Rejection;
 
 /// Nearly all webhooks are smaller, and never wait for the pool.
 const FREE_BYTES: usize = 64 << 10;
+/// Bodies that claim more than this, or no length, draw on the large pool.
+pub(crate) const LARGE_BYTES: usize = 1 << 20;
 const POOL_BYTES: usize = 32 << 20;
+const PACE_BYTES: usize = 256 << 10;
+const PACE_INTERVAL: Duration = Duration::from_secs(1);
 const OVERDRAFTS: usize = 2;
 /// More requests than this at once would only wait in longer queues, with more copies each.
 const TURNS: usize = 2048;
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) struct Budget {
-    pool: Semaphore,
+struct Pool {
+    bytes: Semaphore,
     overdrafts: Semaphore,
+    waiting: AtomicUsize,
+}
+
+pub(crate) struct Budget {
+    medium: Pool,
+    large: Pool,
     inflations: Semaphore,
     turns: Semaphore,
 }
@@ -44,8 +58,8 @@ pub(crate) struct Share<'a> {
 impl Default for Budget {
     fn default() -> Self {
         Self {
-            pool: Semaphore::new(POOL_BYTES),
-            overdrafts: Semaphore::new(OVERDRAFTS),
+            medium: Pool::new(),
+            large: Pool::new(),
             inflations: Semaphore::new(OVERDRAFTS),
             turns: Semaphore::new(TURNS),
         }
@@ -70,12 +84,22 @@ impl Budget {
             tokio::spawn(discard(body, max_size));
             return Err(Rejection::TooLarge);
         }
-        let deadline = Instant::now() + BODY_TIMEOUT;
+        let is_medium = body
+            .size_hint()
+            .upper()
+            .is_some_and(|size| size <= LARGE_BYTES as u64);
+        let pool = if is_medium { &self.medium } else { &self.large };
+        let mut pace = Pace::starting(Instant::now());
         let (mut chunks, mut size, mut share) = (Vec::new(), 0, Share::default());
         while !body.is_end_stream() {
-            let next = timeout_at(deadline.min(Instant::now() + STALL_TIMEOUT), body.frame()).await;
-            let Some(frame) = next.map_err(|_| Rejection::TooSlow)? else {
-                break;
+            let next = timeout_at(pace.next_check, body.frame()).await;
+            if next.is_err() || size > 0 && Instant::now() >= pace.next_check {
+                pace.check(size, size > FREE_BYTES && pool.waiting.load(Relaxed) > 0)?;
+            }
+            let frame = match next {
+                Ok(Some(frame)) => frame,
+                Ok(None) => break,
+                Err(_) => continue,
             };
             let Ok(chunk) = frame.map_err(|_| Rejection::TooSlow)?.into_data() else {
                 continue;
@@ -89,8 +113,11 @@ impl Budget {
                 return Err(Rejection::TooLarge);
             }
             if size > FREE_BYTES {
-                let paid = timeout_at(deadline, self.pay(chunk.len(), &mut share)).await;
+                let asked = Instant::now();
+                let paid = timeout_at(pace.deadline, pool.pay(chunk.len(), &mut share)).await;
                 paid.map_err(|_| Rejection::Overloaded)?;
+                // The wait was ours, and is not held against the sender.
+                pace.next_check += asked.elapsed();
             }
             if share.overdraft.is_some() {
                 // Growing by steps would copy, and leave the steps with the allocator.
@@ -99,20 +126,6 @@ impl Budget {
             chunks.extend_from_slice(&chunk);
         }
         Ok((chunks.into(), share))
-    }
-
-    async fn pay<'a>(&'a self, bytes: usize, share: &mut Share<'a>) {
-        if share.overdraft.is_some() {
-            return;
-        }
-        tokio::select! {
-            biased;
-            Ok(permit) = self.pool.acquire_many(bytes as u32) => match &mut share.bytes {
-                Some(held) => held.merge(permit),
-                None => share.bytes = Some(permit),
-            },
-            Ok(permit) = self.overdrafts.acquire() => share.overdraft = Some(permit),
-        }
     }
 
     /// A small gzip body can inflate to the largest size, so only a few inflate at a time.
@@ -126,11 +139,84 @@ impl Budget {
             return;
         }
         if let Ok(permit) = self
-            .pool
+            .large
+            .bytes
             .try_acquire_many(size.saturating_sub(FREE_BYTES) as u32)
         {
             share.inflation = Some(permit);
         }
+    }
+}
+
+impl Pool {
+    fn new() -> Self {
+        Self {
+            bytes: Semaphore::new(POOL_BYTES),
+            overdrafts: Semaphore::new(OVERDRAFTS),
+            waiting: AtomicUsize::new(0),
+        }
+    }
+
+    async fn pay<'a>(&'a self, bytes: usize, share: &mut Share<'a>) {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+
+        if share.overdraft.is_some() {
+            return;
+        }
+        self.waiting.fetch_add(1, Relaxed);
+        let _waiting = Waiting(&self.waiting);
+        tokio::select! {
+            biased;
+            Ok(permit) = self.bytes.acquire_many(bytes as u32) => match &mut share.bytes {
+                Some(held) => held.merge(permit),
+                None => share.bytes = Some(permit),
+            },
+            Ok(permit) = self.overdrafts.acquire() => share.overdraft = Some(permit),
+        }
+    }
+}
+
+/// How a body has been coming along.
+struct Pace {
+    deadline: Instant,
+    next_check: Instant,
+    checked_size: usize,
+    silent_for: Duration,
+}
+
+impl Pace {
+    fn starting(now: Instant) -> Self {
+        Self {
+            deadline: now + BODY_TIMEOUT,
+            next_check: now + PACE_INTERVAL,
+            checked_size: 0,
+            silent_for: Duration::ZERO,
+        }
+    }
+
+    fn check(&mut self, size: usize, is_in_the_way: bool) -> Result<(), Rejection> {
+        let (now, arrived) = (
+            Instant::now(),
+            size - std::mem::replace(&mut self.checked_size, size),
+        );
+        self.silent_for = if arrived == 0 {
+            self.silent_for + PACE_INTERVAL
+        } else {
+            Duration::ZERO
+        };
+        self.next_check = now + PACE_INTERVAL;
+        if now >= self.deadline
+            || self.silent_for >= STALL_TIMEOUT
+            || is_in_the_way && arrived < PACE_BYTES
+        {
+            return Err(Rejection::TooSlow);
+        }
+        Ok(())
     }
 }
 
@@ -181,7 +267,7 @@ mod tests {
             budget.read(chunked(4, 1 << 20, true), 25 << 20).await.err(),
             Some(Rejection::TooSlow)
         );
-        assert_eq!(budget.pool.available_permits(), POOL_BYTES);
+        assert_eq!(budget.large.bytes.available_permits(), POOL_BYTES);
     }
 
     #[tokio::test(start_paused = true)]
@@ -199,5 +285,28 @@ mod tests {
                 .iter()
                 .all(|size| *size == Ok(10 << 20))
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stalled_bodies_give_way_to_one_that_waits() {
+        let (budget, started) = (Budget::default(), Instant::now());
+        let stalled = join_all(
+            [24, 24, 24].map(|chunks| budget.read(chunked(chunks, 1 << 20, true), 25 << 20)),
+        );
+        let later = async {
+            tokio::time::sleep(PACE_INTERVAL / 2).await;
+            budget
+                .read(Body::from(vec![0; LARGE_BYTES]), 25 << 20)
+                .await
+                .unwrap();
+            let medium_done = started.elapsed();
+            budget
+                .read(chunked(2, 1 << 20, false), 25 << 20)
+                .await
+                .unwrap();
+            (medium_done, started.elapsed())
+        };
+        let (_, done) = tokio::join!(stalled, later);
+        assert_eq!(done, (PACE_INTERVAL / 2, 2 * PACE_INTERVAL));
     }
 }

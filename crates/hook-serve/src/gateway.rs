@@ -14,6 +14,7 @@ use http::{HeaderValue, Method, header, request::Parts};
 use jiff::Timestamp;
 use quick_cache::sync::Cache;
 use relay_core::{keys::EventId, payload::Encoding, record::Record};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{
     Cause, Reply, Request, Source, Sources,
@@ -127,11 +128,22 @@ impl<S: Sink> Gateway<S> {
             self.budget.admit_inflation(&mut share).await;
         }
         let now = (self.clock)();
-        let intake = match self.judge(
-            sources,
-            source,
-            &Request::new(head, &body, now, source, sources),
-        )? {
+        let judge = || {
+            self.judge(
+                sources,
+                source,
+                &Request::new(head, &body, now, source, sources),
+            )
+        };
+        // Hashing and parsing a large body takes long enough to hold up the other requests.
+        let taken = if body.len() > body::LARGE_BYTES
+            && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+        {
+            tokio::task::block_in_place(judge)
+        } else {
+            judge()
+        };
+        let intake = match taken? {
             Taken::Events(intake) => intake,
             Taken::Handshake(reply) => return Ok(shake_hands(source, reply)),
             Taken::OpenHandshake(mut reply) => {
