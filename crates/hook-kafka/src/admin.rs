@@ -31,6 +31,7 @@ pub struct TopicState {
     pub partitions: i32,
     /// Settings of the topic that can cost or hold up events, each with its remedy.
     pub faults: Vec<String>,
+    pub max_batch_size: Option<usize>,
     /// False without DescribeConfigs, when no fault can be seen.
     pub settings_seen: bool,
 }
@@ -117,18 +118,26 @@ impl Cluster {
     }
 
     /// [`Cluster::ensure_topic`] for a running role, which logs what it finds.
-    pub fn prepare_topic(&self, spec: &TopicSpec) -> Result<(), Error> {
-        if self.ensure_topic(spec)? == Provision::Existing {
-            // A role needs no permission to describe a topic's settings.
-            let state = self.inspect_topic(spec).ok().flatten();
-            state
-                .iter()
-                .flat_map(|state| &state.faults)
-                .for_each(|fault| tracing::warn!("{fault}"));
-        } else if self.embedded.is_none() {
-            tracing::info!(topic = spec.name, "created the topic");
+    /// Returns the largest batch that the topic takes, as far as can be seen.
+    pub fn prepare_topic(&self, spec: &TopicSpec) -> Result<usize, Error> {
+        if self.ensure_topic(spec)? == Provision::Created {
+            if self.embedded.is_none() {
+                tracing::info!(topic = spec.name, "created the topic");
+            }
+            return Ok(spec.max_record_size);
         }
-        Ok(())
+        // A role needs no permission to describe a topic's settings.
+        let Ok(Some(state)) = self.inspect_topic(spec) else {
+            return Ok(spec.max_record_size);
+        };
+        for fault in state
+            .faults
+            .into_iter()
+            .filter(|fault| self.warned.lock().insert(fault.clone()))
+        {
+            tracing::warn!("{fault}");
+        }
+        Ok(state.max_batch_size.unwrap_or(spec.max_record_size))
     }
 
     /// `None` if the topic does not exist.
@@ -136,7 +145,7 @@ impl Cluster {
         let Some(partitions) = self.partition_count(&spec.name)? else {
             return Ok(None);
         };
-        let (mut faults, mut settings_seen) = (Vec::new(), true);
+        let (mut faults, mut settings_seen, mut max_batch_size) = (Vec::new(), true, None);
         if self.embedded.is_none() {
             let resource = ResourceSpecifier::Topic(&spec.name);
             let described = self.with_admin(|admin, options| {
@@ -146,6 +155,14 @@ impl Cluster {
                 .iter()
                 .flatten()
                 .any(|configs| !configs.entries.is_empty());
+            max_batch_size = described.iter().flatten().find_map(|configs| {
+                configs
+                    .get("max.message.bytes")?
+                    .value
+                    .as_ref()?
+                    .parse()
+                    .ok()
+            });
             faults.extend(
                 described
                     .iter()
@@ -156,6 +173,7 @@ impl Cluster {
         Ok(Some(TopicState {
             partitions,
             faults,
+            max_batch_size,
             settings_seen,
         }))
     }

@@ -4,7 +4,7 @@
 //! is one line however many clients suffer it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -41,6 +41,8 @@ pub struct Cluster {
     pub(crate) embedded: Option<Broker>,
     pub(crate) inspector: BaseConsumer<Quiet>,
     away: AtomicBool,
+    /// The faults of topics that have been logged.
+    pub(crate) warned: Mutex<BTreeSet<String>>,
     listing: watch::Sender<Option<Listing>>,
 }
 
@@ -59,6 +61,7 @@ impl Cluster {
             settings,
             embedded,
             away: AtomicBool::new(false),
+            warned: Mutex::default(),
             listing: watch::Sender::new(None),
         }))
     }

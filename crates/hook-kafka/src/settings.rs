@@ -136,7 +136,8 @@ impl Settings {
             .set("enable.metrics.push", "false")
             .set(
                 "receive.message.max.bytes",
-                (self.max_record_size + (32 << 20)).to_string(),
+                // librdkafka wants it above its default fetch size of 50 MiB.
+                (self.max_record_size + (64 << 20)).to_string(),
             );
         if let Some(credentials) = &self.credentials {
             config
@@ -269,6 +270,10 @@ mod tests {
             retention: Duration::from_secs(1),
             max_record_size: 1 << 20,
         };
+        settings
+            .inspector()
+            .create::<rdkafka::consumer::BaseConsumer>()
+            .unwrap();
         let writer = settings
             .writer(Duration::ZERO)
             .create_native_config()

@@ -100,8 +100,13 @@ impl Stage for Relay {
         if settings.topics.is_empty() {
             // An output can be named like a source. Its state topic, which is made first, tells.
             let is_source = |topic: &&String| {
-                kafka.names.source_of(topic).is_some()
-                    && !topics.contains_key(&self.state_topic_of(topic))
+                kafka.names.source_of(topic).is_some_and(|source| {
+                    let follow = settings.policies.contains_key(source) || !topics.contains_key(&self.state_topic_of(topic));
+                    if !follow && **topic != settings.output_topic {
+                        tracing::info!("not reading {topic}: it is another relay's output, and no source in the settings");
+                    }
+                    follow
+                })
             };
             return topics.keys().filter(is_source).cloned().collect();
         }

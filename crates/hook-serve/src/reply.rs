@@ -85,7 +85,7 @@ pub(crate) enum Rejection {
     #[error("the event could not be stored; send it again later")]
     NotStored,
     #[error(
-        "the embedded broker of `hook dev` is full; use Kafka, or start afresh with `hook dev --reset`"
+        "the embedded broker of `hook dev` holds 4 MiB in each partition, and has no room for this event; use Kafka or, if the event is smaller than that, start afresh with `hook dev --reset`"
     )]
     EmbeddedFull,
 }

@@ -158,43 +158,54 @@ impl Spool {
     }
 
     fn commit_queue(&self) {
-        let mut by_name: BTreeMap<String, (Vec<Record>, Vec<oneshot::Sender<i64>>)> =
-            BTreeMap::new();
-        for Append {
-            name,
-            records,
-            done,
-        } in std::mem::take(&mut *self.queue.lock())
-        {
-            let (all_records, waiters) = by_name.entry(name).or_default();
-            all_records.extend(records);
-            waiters.push(done);
-        }
-        let packed = by_name.iter().flat_map(|(name, (records, _))| {
-            Batch::pack_all(records, BATCH_BYTES).map(|batch| (name.as_str(), batch))
-        });
-        let batches: Vec<_> = packed.collect();
-        if batches.is_empty() {
+        let mut appends = std::mem::take(&mut *self.queue.lock());
+        if appends.is_empty() {
             return;
+        }
+        // Keeps the order within each name.
+        appends.sort_by(|a, b| a.name.cmp(&b.name));
+        let newest = match self.commit(&appends) {
+            Ok(newest) => newest,
+            // One that does not fit must not take those with it that do.
+            Err(Error::Full | Error::DiskFull) if appends.len() > 1 => {
+                for append in appends {
+                    if let Ok(newest) = self.commit(std::slice::from_ref(&append)) {
+                        _ = append.done.send(newest[&append.name]);
+                    }
+                }
+                return;
+            }
+            // The waiters are dropped, which is their answer.
+            Err(_) => return,
+        };
+        for append in appends {
+            _ = append.done.send(newest[&append.name]);
+        }
+    }
+
+    /// Returns each name's newest batch.
+    fn commit(&self, appends: &[Append]) -> Result<BTreeMap<String, i64>, Error> {
+        let mut batches = Vec::new();
+        for same_name in appends.chunk_by(|a, b| a.name == b.name) {
+            let records: Vec<_> = same_name
+                .iter()
+                .flat_map(|append| &append.records)
+                .collect();
+            let packed = Batch::pack_all(&records, BATCH_BYTES);
+            batches.extend(packed.map(|batch| (same_name[0].name.as_str(), batch)));
         }
         let appended = self.with_database(|database| database.append(&batches));
         self.note_outcome(
             appended.as_ref().err(),
             batches.iter().map(|(_, batch)| batch.data.len()).sum(),
         );
-        // On failure the waiters are dropped, which is their answer.
-        let Ok(ids) = appended else { return };
+        let ids = appended?;
         metrics::spooled(batches.iter().map(|(_, batch)| batch.count).sum());
-        let newest: BTreeMap<_, _> = batches
+        Ok(batches
             .iter()
             .map(|(name, _)| (*name).to_owned())
             .zip(ids)
-            .collect();
-        for (name, (_, waiters)) in by_name {
-            waiters
-                .into_iter()
-                .for_each(|waiter| _ = waiter.send(newest[&name]));
-        }
+            .collect())
     }
 
     fn tidy(&self) {

@@ -150,3 +150,27 @@ fn topics_are_created_once_and_again_if_someone_deletes_one() {
     let id = Webhook::about(1, "closed").accepted_by(hook.ingress());
     crate::common::wait_until("the event", || ids(&kafka.read("github")).contains(&id));
 }
+
+#[test]
+fn a_drain_into_a_topic_with_a_low_limit_keeps_the_order() {
+    let kafka = Kafka::real();
+    kafka.create("github", 1, &[("max.message.bytes", "262144")]);
+    let site = kafka
+        .site()
+        .with("KAFKA_BROKERS", "127.0.0.1:1")
+        .with("HOOK_SERVE__MAX_BODY", "100KiB");
+    let hook = site.start(&["serve"]);
+    let event = |size| {
+        format!(
+            r#"{{"issue":{{"number":1}},"repository":{{"id":1}},"text":"{}"}}"#,
+            noise(size)
+        )
+    };
+    let posted: Vec<_> = (20_000..20_056)
+        .map(|size| Webhook::new(event(size)).accepted_by(hook.ingress()))
+        .collect();
+    drop(hook);
+    let site = site.with("KAFKA_BROKERS", &kafka.brokers);
+    let _hook = site.start(&["serve"]);
+    assert_eq!(ids(&kafka.expect("github", posted.len())), posted);
+}

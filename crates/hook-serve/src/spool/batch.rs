@@ -1,7 +1,10 @@
 //! Records as the spool stores them: postcard, in an LZ4 block.
 
+use std::borrow::Borrow;
+
 use bytes::Bytes;
 use relay_core::record::Record;
+use serde::Serialize;
 
 use super::Error;
 
@@ -19,8 +22,13 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub fn pack(records: &[Record]) -> Self {
-        let buffer = Vec::with_capacity(records.iter().map(|record| record.size() + 64).sum());
+    pub fn pack<R: Borrow<Record> + Serialize>(records: &[R]) -> Self {
+        let buffer = Vec::with_capacity(
+            records
+                .iter()
+                .map(|record| record.borrow().size() + 64)
+                .sum(),
+        );
         let plain = postcard::to_extend(records, buffer).expect("a vector takes any bytes");
         Self {
             id: 0,
@@ -31,11 +39,14 @@ impl Batch {
     }
 
     /// Packs the records in order, into batches of about `max_size`.
-    pub fn pack_all(mut records: &[Record], max_size: usize) -> impl Iterator<Item = Self> {
+    pub fn pack_all<R: Borrow<Record> + Serialize>(
+        mut records: &[R],
+        max_size: usize,
+    ) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let mut size = 0;
             let fitting = records.iter().take_while(|record| {
-                size += record.size();
+                size += (*record).borrow().size();
                 size <= max_size
             });
             records.split_off(..fitting.count().max(1)).map(Self::pack)

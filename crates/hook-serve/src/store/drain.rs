@@ -3,7 +3,10 @@
 //! A record that Kafka refuses for good moves to a shelf of its own, where it holds up nothing,
 //! and is offered again from time to time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use hook_kafka::{Error, Refusal, WriteError};
 use relay_core::record::Record;
@@ -14,6 +17,8 @@ use crate::spool::{self, Batch, Shelf};
 
 /// How much is in flight at once, before compression.
 const WINDOW_BYTES: usize = 4 << 20;
+/// At most what Kafka's framing adds to a record.
+const FRAMING: usize = 128;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const REFUSED_PAUSE: Duration = Duration::from_secs(5);
 
@@ -39,14 +44,15 @@ async fn prepare_topic(shared: &Arc<Shared>, lane: &Lane) -> Result<(), Error> {
     }
     let _turn = shared.preparing.lock().await;
     let (shared, topic) = (shared.clone(), lane.topic.clone());
-    tokio::task::spawn_blocking(move || {
-        shared
-            .cluster
-            .prepare_topic(&topic)
-            .map(|()| shared.writer.warm_up(&topic.name))
-    })
-    .await
-    .map_err(Error::task)?
+    let prepare = move || {
+        let prepared = shared.cluster.prepare_topic(&topic);
+        prepared.inspect(|_| shared.writer.warm_up(&topic.name))
+    };
+    let max_batch_size = tokio::task::spawn_blocking(prepare)
+        .await
+        .map_err(Error::task)??;
+    lane.max_batch_size.store(max_batch_size, Relaxed);
+    Ok(())
 }
 
 async fn drain_waiting(shared: &Arc<Shared>, lane: &Lane) {
@@ -160,10 +166,16 @@ async fn write_in_order(
     let mut refusals = Vec::with_capacity(records.len());
     loop {
         let (channel, mut sent) = (shared.writer.channel(), Vec::new());
+        // If Kafka refused one batch for its size and took the next, the order would be lost.
+        let (mut room, mut interrupted) = (lane.max_batch_size.load(Relaxed), false);
         for record in &records[refusals.len()..] {
-            match channel.send(&lane.topic.name, record) {
-                Err(WriteError::Busy | WriteError::Interrupted) => break,
-                result => sent.push(result),
+            room = room.saturating_sub(record.size() + FRAMING);
+            if room == 0 && !sent.is_empty() {
+                break;
+            }
+            sent.push(channel.send(&lane.topic.name, record));
+            if let Some(Err(WriteError::Busy | WriteError::Interrupted)) = sent.last() {
+                break;
             }
         }
         drop(channel);
@@ -172,13 +184,18 @@ async fn write_in_order(
                 Ok(()) => refusals.push(None),
                 Err(WriteError::Refused(refusal)) => refusals.push(Some(refusal)),
                 // This record and all after it go again.
-                Err(WriteError::Busy | WriteError::Interrupted) => break,
+                Err(WriteError::Busy | WriteError::Interrupted) => {
+                    interrupted = true;
+                    break;
+                }
             }
         }
         if refusals.len() == records.len() {
             return refusals;
         }
-        sleep(RETRY_PAUSE).await;
+        if interrupted {
+            sleep(RETRY_PAUSE).await;
+        }
     }
 }
 

@@ -22,6 +22,8 @@ pub(super) struct Lane {
     /// A source's name, or `dlq`.
     pub name: String,
     pub topic: TopicSpec,
+    /// The topic's own limit, which is lower than hook's if someone else made it.
+    pub max_batch_size: AtomicUsize,
     pub has_work: Notify,
     /// How many reasons there are to think that Kafka would not answer in time.
     stalls: AtomicUsize,
@@ -45,6 +47,7 @@ impl Lane {
     pub fn new(name: &str, topic: TopicSpec, newest_spooled: i64) -> Self {
         Self {
             name: name.to_owned(),
+            max_batch_size: topic.max_record_size.into(),
             topic,
             has_work: Notify::new(),
             stalls: AtomicUsize::new(0),
