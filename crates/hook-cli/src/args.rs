@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{send, sources, tail, verify},
+    commands::{dlq, replay, send, sources, tail, verify},
     roles::Role,
 };
 
@@ -38,6 +38,8 @@ pub enum Command {
     Serve(ServeFlags),
     /// Relay each event once into the core topic
     Relay(RelayFlags),
+    /// Deliver the events of core to HTTP endpoints
+    Deliver,
     /// Sign and post an event, as its provider would
     Send(send::Args),
     /// Check a captured request, and say why it fails
@@ -48,6 +50,10 @@ pub enum Command {
     Tail(tail::Args),
     /// Ask the process at ops_listen whether it is ready
     Health,
+    /// List and show dead letters, and ingest unusable requests again
+    Dlq(dlq::Args),
+    /// Send stored events to endpoints again
+    Replay(replay::Args),
     /// Create the topics that are missing
     Topics {
         /// Print JSON

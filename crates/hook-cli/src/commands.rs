@@ -3,6 +3,7 @@
 use anyhow::Result;
 use hook_kafka::Cluster;
 use hook_serve::Registry;
+use tokio::task::block_in_place;
 
 use crate::{
     args::{Args, Command},
@@ -12,9 +13,11 @@ use crate::{
 };
 
 mod check;
+pub mod dlq;
 mod health;
 pub mod init;
 mod permissions;
+pub mod replay;
 pub mod send;
 pub mod sources;
 pub mod tail;
@@ -36,6 +39,9 @@ pub async fn run(args: Args, registry: Registry) -> Result<()> {
         Command::Run(_) => Role::ALL,
         Command::Serve(_) => &[Role::Serve],
         Command::Relay(_) => &[Role::Relay],
+        Command::Deliver => &[Role::Deliver],
+        Command::Dlq(args) => return block_in_place(|| dlq::run(args, settings)),
+        Command::Replay(args) => return block_in_place(|| replay::run(args, settings)),
         Command::Dev { reset, .. } => return dev::run(settings, &loader, reset).await,
         Command::Send(args) => return send::run(args, settings).await,
         Command::Verify(args) => return verify::run(&args, settings),

@@ -7,11 +7,12 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use hook_kafka::{Cluster, embedded::Snapshot};
+use secrecy::ExposeSecret;
 
 use crate::{
     commands::{send::reachable, topics},
     roles::{Process, Role},
-    settings::{Loader, Settings},
+    settings::{Loader, SECRET_KEY, Settings},
 };
 
 mod home;
@@ -47,6 +48,8 @@ pub async fn run(mut settings: Settings, loader: &Loader, reset: bool) -> Result
     );
     let announce = |settings: &Settings| {
         let secrets = settings.sources.iter().flat_map(secrets::export);
+        let key = settings.deliver.key_text.iter();
+        let secrets = secrets.chain(key.map(|key| (SECRET_KEY.into(), key.expose_secret().into())));
         let session = Session {
             listen,
             brokers: cluster.settings().brokers.clone(),

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use axum::Router;
+use hook_deliver::Deliver;
 use hook_kafka::{
     Cluster,
     stage::{self, Stage},
@@ -29,15 +29,18 @@ use crate::{
 
 /// Inside Kubernetes' usual grace of 30 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(23);
+/// Ingress must start without Kafka.
+const REGISTER_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Role {
     Serve,
     Relay,
+    Deliver,
 }
 
 impl Role {
-    pub const ALL: &[Self] = &[Self::Serve, Self::Relay];
+    pub const ALL: &[Self] = &[Self::Serve, Self::Relay, Self::Deliver];
 
     /// Each has its own default, so that they start side by side on one host.
     pub fn ops_address(self, settings: &Settings) -> SocketAddr {
@@ -97,6 +100,10 @@ impl Process {
             stop: CancellationToken::new(),
         };
         cluster.monitor();
+        let mut deliver = None;
+        if roles.contains(&Role::Deliver) {
+            deliver = Some(prepare_delivery(settings, cluster).await?);
+        }
         for role in roles {
             match role {
                 Role::Serve => process.start_serve(settings, cluster).await?,
@@ -105,6 +112,9 @@ impl Process {
                     Relay::new(settings.relay.clone(), cluster.settings()),
                     cluster,
                 ),
+                Role::Deliver => {
+                    process.start_stage("deliver", deliver.take().expect("prepared"), cluster)
+                }
             }
         }
         tracing::info!(address = %process.ops_address, "serving /healthz, /readyz and /metrics");
@@ -132,8 +142,10 @@ impl Process {
             role: "serve",
             check: Box::new(move || handle.readiness()),
         });
-        self.roles
-            .spawn(server.run(Router::new(), self.stop.clone()));
+        self.roles.spawn(server.run(
+            hook_deliver::link::routes(&settings.deliver.base, cluster),
+            self.stop.clone(),
+        ));
         Ok(())
     }
 
@@ -187,6 +199,20 @@ impl Process {
             (Ok(_), None) => tracing::info!("this role has no settings to reload"),
         }
     }
+}
+
+/// Comes before the first request, so that a new endpoint gets every event that is accepted.
+async fn prepare_delivery(settings: &Settings, cluster: &Arc<Cluster>) -> Result<Deliver> {
+    let settings = settings.deliver.checked()?;
+    let has_endpoints = !settings.endpoints.is_empty();
+    let deliver = Deliver::new(settings, cluster)?;
+    if has_endpoints {
+        let registering = deliver.clone();
+        let registered = tokio::task::spawn_blocking(move || registering.register());
+        // The time is on the disk by now, and the stage reports what went wrong.
+        let _ = tokio::time::timeout(REGISTER_WAIT, registered).await;
+    }
+    Ok(deliver)
 }
 
 impl Started {

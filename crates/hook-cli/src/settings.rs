@@ -9,6 +9,7 @@ use hook_serve::{Registry, Source, Sources};
 use ipnet::IpNet;
 
 pub mod catalog;
+mod deliver;
 mod dotenv;
 mod kafka;
 mod layers;
@@ -18,7 +19,9 @@ mod sources;
 mod tls;
 mod variables;
 
+pub use deliver::SECRET_KEY;
 pub use layers::DEFAULT_FILE;
+pub use parse::duration as parse_duration;
 pub use section::{Effective, Mistakes};
 pub use sources::SourceSettings;
 #[cfg(test)]
@@ -39,6 +42,7 @@ pub struct Settings {
     pub kafka: hook_kafka::Settings,
     pub serve: hook_serve::Settings,
     pub relay: hook_relay::Settings,
+    pub deliver: deliver::Delivery,
     pub sources: Vec<SourceSettings>,
     trusted_proxies: Vec<IpNet>,
     max_body: usize,
@@ -91,9 +95,9 @@ impl Settings {
         let public_url = root.optional(
             "public_url",
             parse::base_url,
-            "Where providers reach hook, for schemes that sign the URL.",
+            "Where providers reach hook, for schemes that sign the URL and for `data_url` links.",
         );
-        let ops_listen = root.optional("ops_listen", parse::address, "Serves /healthz, /readyz and /metrics. By default 127.0.0.1, on port 9464 for `serve`, `run` and `dev`, and 9465 for `relay`.");
+        let ops_listen = root.optional("ops_listen", parse::address, "Serves /healthz, /readyz and /metrics. By default 127.0.0.1, on port 9464 for `serve`, `run` and `dev`, 9465 for `relay` and 9466 for `deliver`.");
         let log = Log {
             format: root.get("log_format", "text", parse::log_format, "`text` or `json`."),
             filter: root.get(
@@ -186,6 +190,14 @@ impl Settings {
             scratch_dir: data_dir.join("scratch"),
         };
 
+        let deliver = deliver::read(
+            &mut root,
+            variables,
+            &relay.output_topic,
+            &public_url,
+            &data_dir,
+        );
+
         let (effective, warnings, max_body) = (Vec::new(), Vec::new(), max_body as usize);
         Self {
             data_dir,
@@ -195,6 +207,7 @@ impl Settings {
             kafka,
             serve,
             relay,
+            deliver,
             sources,
             trusted_proxies,
             max_body,

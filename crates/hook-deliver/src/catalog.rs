@@ -181,8 +181,9 @@ impl Catalog {
         })
     }
 
-    pub fn is_deleted(&self, name: &str) -> bool {
-        matches!(self.facts.stored.get(name), Some(None)) && self.get(name).is_err()
+    pub(crate) fn deleted(&self) -> impl Iterator<Item = &str> {
+        let names = self.facts.stored.keys().map(String::as_str);
+        names.filter(|name| self.get(name).is_err())
     }
 
     /// Its deliveries wait, and spend neither attempts nor age.
@@ -205,11 +206,19 @@ impl Catalog {
     }
 
     /// Stores when an endpoint of the settings file was first seen. The earliest time counts.
-    pub fn note_first_seen(&mut self, name: &str, timestamp: Timestamp) -> Result<(), Error> {
-        match self.facts.first_seen.get(name) {
-            Some(known) if *known <= timestamp => Ok(()),
-            _ => self.write(name, Fact::FirstSeen { timestamp }),
+    pub(crate) fn note_first_seen<'a>(
+        &mut self,
+        times: impl Iterator<Item = (&'a str, Timestamp)>,
+    ) -> Result<(), Error> {
+        let known = &self.facts.first_seen;
+        let news = times.filter(|(name, time)| known.get(*name).is_none_or(|known| time < known));
+        let records: Vec<_> = news
+            .map(|(name, timestamp)| Fact::FirstSeen { timestamp }.into_record(name))
+            .collect();
+        if records.is_empty() {
+            return Ok(());
         }
+        self.write_records(&records)
     }
 
     pub fn cancelled_replays(&self) -> &BTreeSet<String> {
@@ -229,7 +238,23 @@ impl Catalog {
     }
 
     fn write(&mut self, name: &str, fact: Fact) -> Result<(), Error> {
-        let key = match fact {
+        self.write_records(&[fact.into_record(name)])
+    }
+
+    fn write_records(&mut self, records: &[Record]) -> Result<(), Error> {
+        let topic = self.topics.endpoints.clone();
+        if self.cluster.partitions_of(&topic.name)?.len() > 1 {
+            let reason = format!("{} must have exactly one partition", topic.name);
+            return Err(hook_kafka::Error::task(reason).into());
+        }
+        topics::write(self.writer()?, &topic, records)?;
+        self.catch_up()
+    }
+}
+
+impl Fact {
+    fn into_record(self, name: &str) -> Record {
+        let key = match self {
             Fact::Endpoint(_) | Fact::Deleted => format!("endpoint/{name}"),
             Fact::Pause(_) => format!("pause/{name}"),
             // Replicas may race, and compaction must keep the earliest.
@@ -239,15 +264,9 @@ impl Catalog {
         let value = to_json(&Versioned {
             version: VERSION,
             name: name.to_owned(),
-            fact,
+            fact: self,
         });
-        let topic = self.topics.endpoints.clone();
-        if self.cluster.partitions_of(&topic.name)?.len() > 1 {
-            let reason = format!("{} must have exactly one partition", topic.name);
-            return Err(hook_kafka::Error::task(reason).into());
-        }
-        topics::write(self.writer()?, &topic, &[Record::new(key, value)])?;
-        self.catch_up()
+        Record::new(key, value)
     }
 }
 

@@ -8,26 +8,36 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use ipnet::IpNet;
 
 mod attempt;
+mod backlog;
+mod breaker;
 mod catalog;
+mod deliver;
 mod endpoint;
 mod error;
 mod filter;
 mod guard;
+mod journal;
+mod lane;
 pub mod link;
+mod metrics;
+mod pending;
 pub mod records;
 pub mod replay;
 mod retry;
+mod router;
 mod seal;
 mod signing;
+mod task;
 mod topics;
 
 pub use attempt::Sender;
 pub use catalog::{Catalog, Change, Entry, Origin, Pause};
+pub use deliver::Deliver;
 pub use endpoint::{Credentials, Endpoint, Options, parse_url};
 pub use error::{Error, Invalid};
 pub use seal::SecretKey;
 pub use signing::{Scheme, generate_secret};
-pub use topics::Topics;
+pub use topics::{Topics, scan, write};
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -30,7 +30,7 @@ impl Options {
 
     /// The wait after `attempts` have failed, or `None` if no more are allowed. `Retry-After`
     /// can only lengthen it. `jitter` is from 0 to 1.
-    pub fn wait_after(
+    pub(crate) fn wait_after(
         &self,
         attempts: u32,
         retry_after: Option<Duration>,

@@ -73,7 +73,7 @@ impl Topics {
 
 /// Reads what the topic holds, or at least what was received from `since` on. A topic that does
 /// not exist is empty.
-pub(crate) fn scan(
+pub fn scan(
     cluster: &Cluster,
     topic: &TopicSpec,
     since: Option<Timestamp>,
@@ -91,7 +91,7 @@ pub(crate) fn scan(
 }
 
 /// Blocks until Kafka has the records.
-pub(crate) fn write(writer: &Writer, topic: &TopicSpec, records: &[Record]) -> Result<(), Error> {
+pub fn write(writer: &Writer, topic: &TopicSpec, records: &[Record]) -> Result<(), Error> {
     let write_all = async {
         let sent = records
             .iter()

@@ -32,6 +32,8 @@ use crate::{
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The embedded broker cannot search by time, and its partitions are never longer than this.
+const SHORT_PARTITION: i64 = 100_000;
 
 /// The number of partitions of each topic.
 pub type Listing = BTreeMap<String, i32>;
@@ -122,25 +124,30 @@ impl Cluster {
         self.offsets(partitions, Offset::End)
     }
 
-    /// The offset of the first record written at `time` or later. The embedded broker cannot
-    /// search by time, and gives the oldest.
+    /// For each partition, an offset before which nothing was written at `time` or later.
     pub fn offsets_since(
         &self,
         partitions: &[Partition],
         time: jiff::Timestamp,
     ) -> Result<Vec<i64>, Error> {
-        if self.embedded.is_some() || partitions.is_empty() {
-            return self.start_offsets(partitions);
-        }
         // Asked first, so that a record written in between is not passed.
-        let ends = self.end_offsets(partitions)?;
+        let (starts, ends) = (
+            self.start_offsets(partitions)?,
+            self.end_offsets(partitions)?,
+        );
+        if (starts.iter().zip(&ends)).all(|(start, end)| end - start <= SHORT_PARTITION) {
+            return Ok(starts);
+        }
         let time = Offset::Offset(time.as_millisecond().max(0));
         let wanted = partition_list(partitions.iter().map(|partition| (partition, time)));
         let found = self.inspector.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
-        let offsets = partitions.iter().zip(ends);
-        Ok(offsets
-            .map(|(partition, end)| partition.offset_in(&found).unwrap_or(end))
-            .collect())
+        let offset = |(partition, end): (&Partition, i64)| {
+            partition
+                .find_in(&found)
+                .map_or(Ok(()), |found| found.error())?;
+            Ok(partition.offset_in(&found).unwrap_or(end))
+        };
+        partitions.iter().zip(ends).map(offset).collect()
     }
 
     fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>, Error> {

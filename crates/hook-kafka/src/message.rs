@@ -10,8 +10,15 @@ use rdkafka::{
     topic_partition_list::TopicPartitionListElem,
     util::IntoOpaque,
 };
-use relay_core::record::{Header, Record};
+use relay_core::{
+    dead_letter::{DeadLetter, Kind},
+    envelope::NotAnEnvelope,
+    record::{Header, Record},
+};
 use serde::{Deserialize, Serialize};
+
+/// How much of an oversized record its dead letter keeps.
+const TRUNCATED_SIZE: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Partition {
@@ -89,20 +96,51 @@ impl Message<'_> {
     }
 
     pub fn to_record(&self) -> Record {
-        let headers = self.0.headers().into_iter().flat_map(|headers| {
-            // rdkafka panics on a name that is not UTF-8, which any producer can write.
-            (0..headers.count())
-                .filter_map(|index| panic::catch_unwind(|| headers.get(index)).ok())
-                .map(|header| Header {
-                    name: header.key.to_owned().into(),
-                    value: header.value.map(Bytes::copy_from_slice),
-                })
+        let headers = self.headers().map(|header| Header {
+            name: header.key.to_owned().into(),
+            value: header.value.map(Bytes::copy_from_slice),
         });
         Record {
             key: self.key().map(Bytes::copy_from_slice),
             value: self.value().map(Bytes::copy_from_slice),
             headers: headers.collect(),
         }
+    }
+
+    /// The dead letter of a record that is no envelope.
+    pub fn to_dead_letter(&self, reason: &NotAnEnvelope, max_record_size: usize) -> Record {
+        let mut record = self.to_record();
+        let truncated = record.size() > max_record_size;
+        if truncated {
+            record.headers.clear();
+            record
+                .key
+                .iter_mut()
+                .chain(&mut record.value)
+                .for_each(|bytes| bytes.truncate(TRUNCATED_SIZE));
+        }
+        let kind = Kind::NotAnEnvelope {
+            topic: self.topic().to_owned(),
+            partition: self.partition(),
+            offset: self.offset(),
+            truncated,
+        };
+        DeadLetter::new(kind, &reason.to_string(), jiff::Timestamp::now()).attach_to(record)
+    }
+
+    /// The value of the last header of that name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers()
+            .filter(|header| header.key == name)
+            .last()?
+            .value
+    }
+
+    fn headers(&self) -> impl Iterator<Item = message::Header<'_, &[u8]>> {
+        self.0.headers().into_iter().flat_map(|headers| {
+            // rdkafka panics on a name that is not UTF-8, which any producer can write.
+            (0..headers.count()).filter_map(|index| panic::catch_unwind(|| headers.get(index)).ok())
+        })
     }
 
     /// The same key, value and headers, to be stamped anew: retention goes by that stamp.

@@ -3,6 +3,10 @@
 //!
 //! A task's memory is only ever a copy of the state topic. After any failure or rebalance the
 //! tasks are dropped and restored, so nothing that was not committed survives.
+//!
+//! A stage that answers [`Stage::room`] works in the background: its tasks finish a record some
+//! time after they are given it, and hold the offset back until then. They write only in
+//! [`Task::flush`], so that no transaction is open when a rebalance drops them.
 
 use std::{
     sync::{
@@ -40,11 +44,66 @@ pub trait Stage {
     /// The other topics that the tasks write.
     fn output_topics(&self) -> Vec<TopicSpec>;
 
+    /// Topics that it does not write, but creates if they are missing.
+    fn input_topics(&self) -> Vec<TopicSpec> {
+        Vec::new()
+    }
+
     /// Picks the topics to read. Called again whenever the cluster's topics change.
     fn inputs(&self, topics: &Listing) -> Vec<String>;
 
-    /// A task with no state yet.
-    fn task(&self, partition: &Partition) -> Self::Task;
+    /// A task with no state yet, which it will keep in `state`.
+    fn task(&self, partition: &Partition, state: &Partition) -> Self::Task;
+
+    /// While it is not, the stage joins no group and reads nothing.
+    fn is_needed(&self) -> Result<bool, Error> {
+        Ok(true)
+    }
+
+    /// What was written before this time need not be read by a group that is new to the partition.
+    fn reads_from(&self, _: &Partition) -> Option<Timestamp> {
+        None
+    }
+
+    /// How much more input the background work can take. It must not stay at nothing for more
+    /// than seconds, since the consumer is not polled meanwhile.
+    fn room(&self) -> Option<Room> {
+        None
+    }
+
+    /// Comes between each poll and the tasks' turn.
+    fn prepare(&self, _has_input: bool) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub records: usize,
+    /// The last record of a batch may go past this.
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Running,
+    /// Start nothing new.
+    Stopping,
+    /// The last commit follows.
+    Last,
+}
+
+/// What a task that works in the background asks of the loop.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wish {
+    /// It has something to commit.
+    pub commit: bool,
+    /// It cannot go on until then.
+    pub commit_now: bool,
+    /// A stop should wait for it.
+    pub busy: bool,
+    /// The longest that the loop may sleep. Unparking the loop's thread wakes it sooner.
+    pub wake_in: Option<Duration>,
 }
 
 /// The work on one input partition.
@@ -58,10 +117,24 @@ pub trait Task {
     fn process(&mut self, message: &Message<'_>, output: &mut Output<'_>) -> Result<(), Error>;
 
     /// When [`Task::advance`] next has work.
-    fn next_due(&self) -> Option<Timestamp>;
+    fn next_due(&self) -> Option<Timestamp> {
+        None
+    }
 
     /// The partition has been read to its end, and the time is `now`.
-    fn advance(&mut self, now: Timestamp, output: &mut Output<'_>) -> Result<(), Error>;
+    fn advance(&mut self, _now: Timestamp, _: &mut Output<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Takes in finished background work and starts more. Called on every turn of the loop.
+    fn work(&mut self, _: Phase) -> Result<Wish, Error> {
+        Ok(Wish::default())
+    }
+
+    /// The first record whose outcome the next [`Task::flush`] will not cover.
+    fn first_unfinished(&self) -> Option<i64> {
+        None
+    }
 
     /// Writes what the task has put off. The commit follows.
     fn flush(&mut self, output: &mut Output<'_>) -> Result<(), Error>;
@@ -118,7 +191,16 @@ pub fn run<S: Stage>(
             // Joining the group in vain would stop the other copies each time.
             Err(error)
         } else {
-            session::run(&context).map_err(|error| cluster.explain(error, stage))
+            match stage.is_needed() {
+                Ok(false) => {
+                    status.set_working(true);
+                    thread::sleep(RETRY_PAUSE / 10);
+                    continue;
+                }
+                needed => needed
+                    .and_then(|_| session::run(&context))
+                    .map_err(|error| cluster.explain(error, stage)),
+            }
         };
         denied = matches!(result, Err(Error::Denied(_)));
         status.set_working(false);
@@ -134,6 +216,10 @@ pub fn run<S: Stage>(
             if !repeated && !reported {
                 tracing::error!("{role} will start over from its last commit: {text}");
                 logged = Some((text, Instant::now()));
+            }
+            // It never empties, and each new try would repeat what the tasks did outside Kafka.
+            while matches!(error, Error::EmbeddedFull(_)) && !stop.is_cancelled() {
+                thread::sleep(RETRY_PAUSE / 10);
             }
         }
         for _ in (0..10).take_while(|_| !stop.is_cancelled()) {

@@ -48,7 +48,7 @@ impl Names {
     }
 
     /// Readers join no group, but librdkafka makes them name one.
-    pub(crate) fn reader_group(&self) -> String {
+    pub fn reader_group(&self) -> String {
         self.prefixed("reader")
     }
 

@@ -124,7 +124,7 @@ impl Stage for Relay {
         present
     }
 
-    fn task(&self, _: &Partition) -> Self::Task {
+    fn task(&self, _: &Partition, _: &Partition) -> Self::Task {
         task::RelayTask::new(self.0.clone())
     }
 }

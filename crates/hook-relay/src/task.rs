@@ -8,7 +8,6 @@ use hook_kafka::{
 };
 use jiff::Timestamp;
 use relay_core::{
-    dead_letter::{DeadLetter, Kind},
     envelope::{NotAnEnvelope, StoredEnvelope},
     keys::EventId,
     outcome::{self, Outcome, Verdict},
@@ -21,9 +20,6 @@ use crate::{
     dedup::Dedup,
     metrics::Tally,
 };
-
-/// How much of an oversized record its dead letter keeps.
-const TRUNCATED_SIZE: usize = 64 << 10;
 
 /// The state topic, as one partition's dedup and cooldown see it.
 pub(crate) trait StateLog {
@@ -121,42 +117,18 @@ impl RelayTask {
         reason: &NotAnEnvelope,
         output: &mut Output<'_>,
     ) -> Result<(), Error> {
-        let mut record = message.to_record();
-        let truncated = record.size() > self.shared.kafka.max_record_size;
-        if truncated {
-            record.headers.clear();
-            record
-                .key
-                .iter_mut()
-                .chain(&mut record.value)
-                .for_each(|bytes| bytes.truncate(TRUNCATED_SIZE));
-        }
-        let (topic, partition, offset) = (
-            message.topic().to_owned(),
-            message.partition(),
-            message.offset(),
-        );
         if self.tally.dead_lettered == 0 {
             tracing::warn!(
-                topic,
-                partition,
-                offset,
+                topic = message.topic(),
+                partition = message.partition(),
+                offset = message.offset(),
                 "a record that is no envelope goes to {}: {reason}",
                 self.shared.dlq_topic
             );
         }
         self.tally.dead_lettered += 1;
-        let letter = DeadLetter::new(
-            Kind::NotAnEnvelope {
-                topic,
-                partition,
-                offset,
-                truncated,
-            },
-            &reason.to_string(),
-            Timestamp::now(),
-        );
-        output.send(&self.shared.dlq_topic, &letter.attach_to(record))
+        let letter = message.to_dead_letter(reason, self.shared.kafka.max_record_size);
+        output.send(&self.shared.dlq_topic, &letter)
     }
 }
 

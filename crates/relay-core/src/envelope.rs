@@ -104,14 +104,7 @@ impl Envelope<'_> {
         value.extend_from_slice(data.as_bytes());
         value.push(b'}');
 
-        let headers = vec![
-            Header::new("ce_specversion", "1.0"),
-            Header::new("ce_id", id_text),
-            Header::new("ce_source", self.source.to_owned()),
-            Header::new("ce_type", self.event_type),
-            Header::new("ce_time", time),
-            Header::new("content-type", "application/json"),
-        ];
+        let headers = record_headers(id_text, self.source, self.event_type, time);
         let key = self.cooldown_key.unwrap_or(self.dedup_key);
         (
             id,
@@ -121,6 +114,17 @@ impl Envelope<'_> {
             },
         )
     }
+}
+
+fn record_headers(id: String, source: &str, event_type: String, time: String) -> Vec<Header> {
+    vec![
+        Header::new("ce_specversion", "1.0"),
+        Header::new("ce_id", id),
+        Header::new("ce_source", source.to_owned()),
+        Header::new("ce_type", event_type),
+        Header::new("ce_time", time),
+        Header::new("content-type", "application/json"),
+    ]
 }
 
 /// Why a record's value is no envelope. It holds none of the value.
@@ -147,6 +151,19 @@ pub struct StoredEnvelope<'a> {
 }
 
 impl<'a> StoredEnvelope<'a> {
+    /// The record that this envelope was parsed from, given its value.
+    pub fn to_record(&self, value: bytes::Bytes) -> Record {
+        let key = self.cooldown_key.as_ref().unwrap_or(&self.dedup_key);
+        let (event_type, time) = (
+            self.event_type.to_string(),
+            format!("{:.3}", self.timestamp),
+        );
+        Record {
+            headers: record_headers(self.id.to_string(), &self.source, event_type, time),
+            ..Record::new(key.to_string(), value)
+        }
+    }
+
     pub fn parse(value: &'a [u8]) -> Result<Self, NotAnEnvelope> {
         const NAMES: [&str; 8] = [
             "id",

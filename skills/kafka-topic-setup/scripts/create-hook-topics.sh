@@ -71,12 +71,25 @@ create_log() {
   create "$1" "max.message.bytes=$2" cleanup.policy=delete "retention.ms=$(($3 * DAY_MS))"
 }
 
+# Small segments that are cleaned early keep a restore short, but one must hold the largest record.
+create_state() {
+  create "$1" "max.message.bytes=$size" cleanup.policy=compact \
+    segment.ms=3600000 "segment.bytes=$((size > 64 * MIB ? size : 64 * MIB))" min.cleanable.dirty.ratio=0.1
+}
+
 for source in "${sources[@]}"; do
   create_log "$TOPIC_PREFIX.$source" "$source_size" "$RETENTION_DAYS"
 done
 create_log "$OUTPUT_TOPIC" "$size" "$RETENTION_DAYS"
 create_log "$TOPIC_PREFIX.sys.outcomes" "$size" "$RETENTION_DAYS"
 create_log "$TOPIC_PREFIX.dlq" "$size" 30
-# Small segments that are cleaned early keep a relay's restore short, but one must hold the largest record.
-create "$TOPIC_PREFIX.sys.relay.$OUTPUT_TOPIC" "max.message.bytes=$size" cleanup.policy=compact \
-  segment.ms=3600000 "segment.bytes=$((size > 64 * MIB ? size : 64 * MIB))" min.cleanable.dirty.ratio=0.1
+create_state "$TOPIC_PREFIX.sys.relay.$OUTPUT_TOPIC"
+create_state "$TOPIC_PREFIX.sys.deliver"
+create_log "$TOPIC_PREFIX.sys.attempts" "$size" 30
+create_log "$TOPIC_PREFIX.sys.replay-queue" "$size" "$RETENTION_DAYS"
+
+PARTITIONS=1
+create_state "$TOPIC_PREFIX.sys.endpoints"
+create_state "$TOPIC_PREFIX.sys.health"
+create_log "$TOPIC_PREFIX.sys.alerts" "$size" "$RETENTION_DAYS"
+create_log "$TOPIC_PREFIX.sys.replays" "$size" 30

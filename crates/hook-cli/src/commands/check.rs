@@ -46,6 +46,9 @@ pub fn run(settings: &Settings, roles: &[Role], as_json: bool) -> Result<()> {
         findings: Vec::new(),
     };
     checked.sources(settings);
+    if let Err(mistakes) = settings.deliver.checked() {
+        (mistakes.0.iter()).for_each(|mistake| checked.add(Level::Problem, mistake));
+    }
     if let Err(error) = checked.kafka(settings, roles) {
         checked.add(Level::Problem, error);
     }

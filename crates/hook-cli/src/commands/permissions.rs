@@ -1,5 +1,8 @@
 //! The Kafka ACLs that each role needs under the settings in effect.
 
+use std::sync::Arc;
+
+use hook_deliver::{Deliver, Topics};
 use hook_kafka::{Cluster, Listing, Permission};
 use hook_relay::Relay;
 
@@ -9,17 +12,36 @@ use crate::{roles::Role, settings::Settings};
 pub fn needed(
     role: Role,
     settings: &Settings,
-    cluster: &Cluster,
+    cluster: &Arc<Cluster>,
     topics: &Listing,
 ) -> Vec<Permission> {
     let names = &settings.kafka.names;
     let enabled = settings.sources.iter().filter(|source| source.is_enabled());
     let sources = enabled.map(|source| names.prefixed(&source.name));
+    let delivery = Topics::new(&settings.deliver.base, &settings.kafka);
     match role {
-        Role::Serve => sources
-            .chain([names.dlq()])
-            .map(Permission::WriteTopic)
-            .collect(),
+        Role::Serve => {
+            let mut needed =
+                Vec::from_iter(sources.chain([names.dlq()]).map(Permission::WriteTopic));
+            let mut endpoints = settings.deliver.base.endpoints.iter();
+            if endpoints.any(|endpoint| endpoint.options().max_payload.is_some()) {
+                let linked = [delivery.events, delivery.state, delivery.replay_queue];
+                needed.extend(linked.map(|topic| Permission::ReadTopic(topic.name)));
+                needed.push(Permission::ReadGroup(names.reader_group()));
+            }
+            needed
+        }
+        Role::Deliver => {
+            // With no endpoints, it notes none as seen.
+            let blank = hook_deliver::Settings {
+                endpoints: Vec::new(),
+                ..settings.deliver.base.clone()
+            };
+            let deliver = Deliver::new(blank, cluster).expect("it touches no file");
+            let mut needed = cluster.permissions_of(&deliver, topics);
+            needed.push(Permission::ReadTopic(delivery.endpoints.name));
+            needed
+        }
         Role::Relay => {
             // Kafka hides a topic from whoever has no permission on it.
             let mut topics = topics.clone();

@@ -12,10 +12,16 @@ pub fn wanted(settings: &Settings) -> Vec<TopicSpec> {
     let sources = settings.sources.iter().filter(|source| source.is_enabled());
     let relay = Relay::new(settings.relay.clone(), &settings.kafka);
     let source_topics = sources.map(|source| settings.kafka.source_topic(&source.name));
-    source_topics
+    let mut topics: Vec<_> = source_topics
         .chain([relay.state_topic()])
         .chain(relay.output_topics())
-        .collect()
+        .collect();
+    for topic in hook_deliver::Topics::new(&settings.deliver.base, &settings.kafka).all() {
+        if !topics.contains(topic) {
+            topics.push(topic.clone());
+        }
+    }
+    topics
 }
 
 pub fn run(settings: &Settings, as_json: bool) -> Result<()> {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use hook_kafka::embedded::Snapshot;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Settings;
+use crate::settings::{SECRET_KEY, Settings};
 
 const SNAPSHOT_FORMAT: u8 = 1;
 const SNAPSHOT: &str = "snapshot";
@@ -113,6 +113,11 @@ impl Home {
             .unwrap_or_default();
         for source in &mut settings.sources {
             super::secrets::supply(source, &mut generated);
+        }
+        if settings.deliver.key_text.is_none() {
+            let key = generated.entry(SECRET_KEY.to_owned());
+            let key = key.or_insert_with(|| hook_serve::Generated::random().secret);
+            settings.deliver.set_key(key).map_err(anyhow::Error::msg)?;
         }
         replace(&path, &serde_json::to_vec_pretty(&generated)?)
     }

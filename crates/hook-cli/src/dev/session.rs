@@ -12,7 +12,7 @@ use hook_kafka::Names;
 use serde::{Deserialize, Serialize};
 
 use super::home::{Home, replace};
-use crate::settings::Settings;
+use crate::settings::{SECRET_KEY, Settings};
 
 const SESSION: &str = "session.json";
 
@@ -74,6 +74,9 @@ pub fn join_running(settings: &mut Settings) {
     settings.kafka.names = Names::new(&session.topic_prefix);
     settings.kafka.credentials = None;
     settings.kafka.properties.clear();
+    if let Some(key) = session.secrets.get(SECRET_KEY) {
+        let _ = settings.deliver.set_key(key);
+    }
     for source in &mut settings.sources {
         super::secrets::import(source, &session.secrets);
     }

@@ -28,6 +28,18 @@ const SECRETS: &[(&str, &str)] = &[
         "A source's secret, token or public key. Setting it enables the source.",
     ),
     ("VERIFY_TOKEN_*", "The token of a provider's handshake."),
+    (
+        "ENDPOINT_SECRET_*_PREVIOUS",
+        "An endpoint's secret that is being rotated out. Requests carry both signatures.",
+    ),
+    (
+        "ENDPOINT_SECRET_*",
+        "Signs the requests to an endpoint: `whsec_` and base64.",
+    ),
+    (
+        super::SECRET_KEY,
+        "Shared by all replicas. Encrypts the endpoints that are stored in Kafka, and signs `data_url` links.",
+    ),
 ];
 
 pub struct Declared {

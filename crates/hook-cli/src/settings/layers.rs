@@ -8,7 +8,7 @@ use super::{Loader, Variables, read_text, section::Report};
 
 pub const DEFAULT_FILE: &str = "hook.toml";
 /// Tables whose keys are names that hold `-`, which a variable spells `_`.
-pub(super) const NAMED_TABLES: &[&str] = &["sources"];
+pub(super) const NAMED_TABLES: &[&str] = &["endpoints", "sources"];
 
 /// A layer that is already parsed, so that its values keep their origins.
 #[derive(Clone, Debug)]

@@ -79,7 +79,7 @@ impl Report {
             let misplaced = keys().filter(|known| known.rsplit('.').next() == Some(leaf));
             let hint = match nearest(&key, misplaced).or_else(|| nearest(&key, keys())) {
                 _ if leaf.contains("secret") || leaf.contains("password") => {
-                    "; secrets are set by variables such as HMAC_SECRET_GITHUB".to_owned()
+                    "; secrets are set by variables such as HMAC_SECRET_GITHUB and ENDPOINT_SECRET_BILLING".to_owned()
                 }
                 _ if matches!(leaf, "brokers" | "bootstrap_servers") => {
                     "; set the variable KAFKA_BROKERS".to_owned()
@@ -225,6 +225,17 @@ impl<'a> Section<'a> {
         help: &'static str,
     ) -> Option<T> {
         self.take(name, "", help, |value| parse(text_of(value)?.trim()))
+    }
+
+    /// A URL, of which only the host is ever shown.
+    pub fn url(&mut self, name: &str, help: &'static str) -> Option<url::Url> {
+        let parse = |text: &str| hook_deliver::parse_url(text).map_err(|error| error.reason);
+        let url = self.optional(name, parse, help);
+        if let Some(noted) = self.report.effective.borrow_mut().last_mut() {
+            let host = url.iter().map(|url| url.origin().ascii_serialization());
+            noted.value = host.map(|host| host + "/(hidden)").collect();
+        }
+        url
     }
 
     /// A TOML array, or text with commas.

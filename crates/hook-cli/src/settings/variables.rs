@@ -11,7 +11,12 @@ use super::{
 
 pub const DOTENV: &str = ".env";
 /// `HOOK_` variables that are no key of the settings file. `HOOK_BIN` belongs to the scripts.
-const NOT_SETTINGS: &[&str] = &["HOOK_CONFIG", "HOOK_BIN"];
+const NOT_SETTINGS: &[&str] = &[
+    "HOOK_CONFIG",
+    "HOOK_BIN",
+    "HOOK_SECRET_KEY",
+    "HOOK_SECRET_KEY_FILE",
+];
 
 /// Other tools share the prefix and may share the file, so any other is only a warning.
 const KAFKA_VARIABLES: &[&str] = &[

@@ -11,6 +11,7 @@ use std::{
 pub mod http;
 pub mod kafka;
 pub mod process;
+pub mod receiver;
 pub mod tls;
 
 pub use http::{Webhook, get};

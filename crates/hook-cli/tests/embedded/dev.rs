@@ -4,7 +4,7 @@ use crate::common::{Kafka, Running, Site, Webhook, kafka::ids, noise, wait_for};
 
 const RELAYED: &str = "hook_relay_records_total{outcome=\"relayed\"}";
 
-fn start(site: &Site, args: &[&str]) -> (Running, Kafka) {
+pub fn start(site: &Site, args: &[&str]) -> (Running, Kafka) {
     let hook = site.start(args);
     hook.wait_for_log("In a second terminal");
     let log = hook.log();

@@ -5,6 +5,7 @@ mod common;
 
 mod commands;
 mod connections;
+mod deliver;
 mod dev;
 mod install;
 mod sources;

@@ -4,6 +4,7 @@
 mod common;
 
 mod dedup;
+mod deliver;
 mod ingress;
 mod relay;
 

@@ -54,7 +54,7 @@ fn keys(endpoint: &Endpoint, settings: &Settings) -> impl Iterator<Item = Secret
 
 impl Endpoint {
     /// The same endpoint at a sealed address. It has no target if that cannot be opened.
-    pub fn redirected(&self, sealed: &str, settings: &Settings) -> Self {
+    pub(crate) fn redirected(&self, sealed: &str, settings: &Settings) -> Self {
         let opened = keys(self, settings).find_map(|key| key.open(PURPOSE, sealed));
         let mut endpoint = self.clone();
         endpoint.target = (endpoint.target.take()).and_then(|mut target| {

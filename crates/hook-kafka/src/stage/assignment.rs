@@ -12,7 +12,7 @@ use rdkafka::{
 };
 
 use super::{
-    Output, Stage, Task,
+    Output, Phase, Stage, Task, Wish,
     membership::Membership,
     output::{StateHome, Transactions},
     session::Context,
@@ -35,6 +35,7 @@ pub(super) struct Assignment<T> {
     /// Sorted by partition.
     slots: Vec<Slot<T>>,
     generation: ConsumerGroupMetadata,
+    turns: usize,
 }
 
 impl<T: Task> Assignment<T> {
@@ -64,25 +65,34 @@ impl<T: Task> Assignment<T> {
                 .and_then(|offset| offset.metadata().parse::<usize>().ok());
             let home = noted.unwrap_or(partition.number as usize) % state_partitions.len();
             let offset = partition.offset_in(&committed);
-            let next_offset = resume_at(context, &partition, offset, start, end);
-            Slot {
+            let next_offset = match context.stage.reads_from(&partition) {
+                Some(time) if offset.is_none() => {
+                    (context.cluster).offsets_since(std::slice::from_ref(&partition), time)?[0]
+                }
+                _ => resume_at(context, &partition, offset, start, end),
+            };
+            Ok(Slot {
                 state: StateHome {
                     partition: state_partitions[home].clone(),
                     key_prefix: format!("{partition}/"),
                 },
-                task: context.stage.task(&partition),
+                task: context.stage.task(&partition, &state_partitions[home]),
                 touched: offset != Some(next_offset),
                 next_offset,
                 partition,
-            }
+            })
         };
         let slots = partitions
             .into_iter()
             .zip(starts)
             .zip(ends)
             .map(slot)
-            .collect();
-        let mut assignment = Self { slots, generation };
+            .collect::<Result<_, Error>>()?;
+        let mut assignment = Self {
+            slots,
+            generation,
+            turns: 0,
+        };
         assignment.restore(context)?;
 
         let slots = assignment.slots.iter();
@@ -152,6 +162,22 @@ impl<T: Task> Assignment<T> {
         )
     }
 
+    /// The sum of the tasks' wishes. They take turns at going first, since they share limits.
+    pub fn work(&mut self, phase: Phase) -> Result<Wish, Error> {
+        self.turns = (self.turns + 1) % self.slots.len().max(1);
+        let (later, first) = self.slots.split_at_mut(self.turns);
+        let mut all = Wish::default();
+        for slot in first.iter_mut().chain(later) {
+            let wish = slot.task.work(phase)?;
+            slot.touched |= wish.commit || wish.commit_now;
+            all.commit |= slot.touched;
+            all.commit_now |= wish.commit_now;
+            all.busy |= wish.busy;
+            all.wake_in = all.wake_in.into_iter().chain(wish.wake_in).min();
+        }
+        Ok(all)
+    }
+
     pub fn next_due(&self) -> Option<Timestamp> {
         self.slots
             .iter()
@@ -213,7 +239,8 @@ impl<T: Task> Assignment<T> {
                 state: &slot.state,
             })?;
             let mut offset = offsets.add_partition(&slot.partition.topic, slot.partition.number);
-            offset.set_offset(Offset::Offset(slot.next_offset))?;
+            let next = slot.task.first_unfinished().unwrap_or(slot.next_offset);
+            offset.set_offset(Offset::Offset(next))?;
             offset.set_metadata(slot.state.partition.number.to_string());
         }
         if offsets.count() == 0 {

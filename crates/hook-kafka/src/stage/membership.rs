@@ -82,6 +82,13 @@ impl Membership {
         })
     }
 
+    /// Unparks this thread whenever there is something new to poll.
+    pub fn wake_on_input(&mut self) {
+        let thread = std::thread::current();
+        let consumer = self.consumer.as_mut().expect("present until dropped");
+        consumer.set_nonempty_callback(move || thread.unpark());
+    }
+
     pub fn consumer(&self) -> &BaseConsumer<Rebalances> {
         self.consumer.as_ref().expect("present until dropped")
     }

@@ -2,6 +2,7 @@
 
 use std::{
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Metrics, Stage, Status,
+    Metrics, Phase, Room, Stage, Status, Task,
     assignment::Assignment,
     membership::{Change, Membership},
     output::Transactions,
@@ -26,6 +27,10 @@ const BUSY_LINGER: Duration = Duration::from_millis(25);
 /// Both need the partitions' ends, which costs a request.
 const TIMER_RESOLUTION: Duration = Duration::from_millis(100);
 const LAG_INTERVAL: Duration = Duration::from_secs(2);
+/// Background work does not wait for a commit, so its outcomes can gather for this long.
+const BACKGROUND_COMMIT_DELAY: Duration = Duration::from_millis(100);
+/// Leaves time for a last commit that fails, inside the process's deadline.
+const STOP_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Context<'a, S> {
     pub stage: &'a S,
@@ -46,17 +51,28 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
         ..
     } = context;
     let mut changes = cluster.watch_topics();
-    for topic in [stage.state_topic()].iter().chain(&stage.output_topics()) {
+    for topic in [
+        vec![stage.state_topic()],
+        stage.output_topics(),
+        stage.input_topics(),
+    ]
+    .iter()
+    .flatten()
+    {
         cluster.prepare_topic(topic)?;
     }
     if let Some(broker) = &cluster.embedded {
         broker.note_group(stage.group());
     }
     let mut membership = Membership::new(cluster, &stage.group())?;
+    if stage.room().is_some() {
+        membership.wake_on_input();
+    }
     let mut transaction = Transactions::new(cluster, &context.transactional_id)?;
     let mut assignment = None;
     let mut listing = Some(cluster.list_topics()?);
     let (mut busy, mut advanced) = (false, Instant::now());
+    let (mut wait, mut commit_at) = (IDLE_WAIT, None);
 
     while !stop.is_cancelled() {
         if let Some(listing) = listing.take() {
@@ -77,7 +93,13 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             }
         }
 
-        let batch = poll_batch(&membership, busy)?;
+        let room = stage.room();
+        let batch = match room {
+            Some(room) => poll_or_wake(&membership, room, wait)?,
+            None => poll_batch(&membership, busy)?,
+        };
+        stage.prepare(!batch.is_empty())?;
+        wait = IDLE_WAIT;
         busy = batch.len() >= BUSY_BATCH_RECORDS;
         transaction.tend();
         // After a rebalance the batch belongs to whoever gets its partitions.
@@ -94,7 +116,14 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             }
             Ok::<_, Error>(())
         };
-        commit(assignment, &mut transaction)?;
+        let wish = assignment.work(Phase::Running)?;
+        let now = Instant::now();
+        let is_time = wish.commit && *commit_at.get_or_insert(now + BACKGROUND_COMMIT_DELAY) <= now;
+        if room.is_none() || wish.commit_now || is_time {
+            commit(assignment, &mut transaction)?;
+            commit_at = None;
+        }
+        wait = wish.wake_in.unwrap_or(IDLE_WAIT);
         status.set_working(true);
 
         let due = assignment
@@ -110,7 +139,54 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             advanced = Instant::now();
         }
     }
-    Ok(())
+    match assignment {
+        Some(assignment)
+            if stage.room().is_some() && !membership.has_changed() && !cluster.is_away() =>
+        {
+            finish(assignment, &membership, &mut transaction)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Lets background work end, so that a clean stop repeats none of it.
+fn finish<T: Task>(
+    mut assignment: Assignment<T>,
+    membership: &Membership,
+    transaction: &mut Transactions,
+) -> Result<(), Error> {
+    let deadline = Instant::now() + STOP_WAIT;
+    while assignment.work(Phase::Stopping)?.busy && Instant::now() < deadline {
+        assignment.commit(membership, transaction)?;
+        thread::sleep(IDLE_WAIT / 4);
+    }
+    assignment.work(Phase::Last)?;
+    assignment.commit(membership, transaction).map(drop)
+}
+
+/// Sleeps until there is input, background work ends, or `wait` has passed.
+fn poll_or_wake(
+    membership: &Membership,
+    room: Room,
+    wait: Duration,
+) -> Result<Vec<Message<'_>>, Error> {
+    let (records, bytes) = (
+        room.records.min(MAX_BATCH_RECORDS),
+        room.bytes.min(MAX_BATCH_BYTES),
+    );
+    let (mut batch, mut size, mut slept) = (Vec::new(), 0, false);
+    loop {
+        let has_room = batch.len() < records && size < bytes;
+        if has_room && let Some(message) = polled(membership.consumer().poll(Duration::ZERO))? {
+            size += message.value().map_or(0, <[u8]>::len);
+            batch.push(message);
+        } else if batch.is_empty() && !slept && !membership.has_changed() {
+            thread::park_timeout(wait);
+            slept = true;
+        } else {
+            return Ok(batch);
+        }
+    }
 }
 
 fn poll_batch(membership: &Membership, busy: bool) -> Result<Vec<Message<'_>>, Error> {

@@ -1,0 +1,169 @@
+//! `hook replay` and `hook dlq`.
+
+use serde_json::json;
+
+use super::*;
+use crate::common::{
+    Site,
+    receiver::{ENDPOINT_SECRET, Receiver, status},
+};
+
+const SHOP: &str = r#"
+[sources.shop]
+type = "{body.FIELD}"
+id = "{header.x-github-delivery}"
+verify = { header = "X-Hub-Signature-256", prefix = "sha256=", signed = "{body}" }
+"#;
+
+fn json_of(site: &Site, line: &str) -> Value {
+    let args: Vec<_> = line.split(' ').chain(["--json"]).collect();
+    serde_json::from_str(&site.output(&args)).unwrap()
+}
+
+#[test]
+fn a_replay_reaches_only_its_endpoint_with_the_same_id_and_a_fresh_budget() {
+    let (kafka, broken, healthy) = (Kafka::real(), Receiver::always(500), Receiver::always(200));
+    let site = (kafka.site())
+        .with_endpoint("broken", &broken.url(), "retry = [\"100ms\"]")
+        .with_endpoint("healthy", &healthy.url(), "");
+    let hook = site.start(&["run"]);
+    let first = post(&hook, 1);
+    let second = Webhook::about(2, "closed").accepted_by(hook.ingress());
+    with_status(&kafka, "broken", "failed", 2);
+    with_status(&kafka, "healthy", "completed", 2);
+
+    assert_eq!(
+        json_of(&site, "dlq --endpoint broken")
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    assert_eq!(json_of(&site, "dlq list --endpoint healthy"), json!([]));
+    let original = broken
+        .received()
+        .into_iter()
+        .find(|r| r.id() == first)
+        .unwrap();
+    assert_eq!(
+        site.output(&["dlq", "show", &first, "--raw"]).as_bytes(),
+        original.body
+    );
+    for (conditions, expected) in [
+        ("--status failed", vec![&first, &second]),
+        ("--type *.closed", vec![&second]),
+        (&format!("--id {first} --endpoint healthy"), vec![&first]),
+        (
+            "--source github --since 1h --status completed",
+            vec![&first, &second],
+        ),
+        ("--source stripe", vec![]),
+        ("--until 1h", vec![]),
+        ("--endpoint healthy --status failed", vec![]),
+    ] {
+        let items = json_of(&site, &format!("replay --dry-run {conditions}"));
+        let ids = items
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|item| item["event_id"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(ids), expected, "{conditions}");
+    }
+    kafka.expect("sys.replay-queue", 0);
+
+    broken.answer(|r| status(if r.copy == 3 { 500 } else { 200 }));
+    let done = json_of(&site, &format!("replay --id {first} --by operator --wait"));
+    assert_eq!(done["progress"]["completed"], 1);
+    let record = &with_status(&kafka, "broken", "completed", 1)[0];
+    assert_eq!(
+        (&record["attempts"], &record["replay"]),
+        (&json!(2), &done["replay"]["id"])
+    );
+    assert_eq!(broken.received().pop().unwrap().body, original.body);
+    assert_eq!(
+        json_of(&site, "replay --list")[0]["requested_by"],
+        "operator"
+    );
+
+    // Only the other is still failed.
+    let corrected = Receiver::always(200);
+    json_of(
+        &site,
+        &format!(
+            "replay --status failed --endpoint broken --wait --to {}",
+            corrected.url()
+        ),
+    );
+    assert_eq!(corrected.ids(), [&*second]);
+    assert!(corrected.received()[0].is_signed_with(ENDPOINT_SECRET));
+
+    json_of(&site, &format!("replay --into-core --id {first}"));
+    let marked = kafka
+        .expect("core", 3)
+        .into_iter()
+        .filter(|r| r.header("hook_replay").is_some());
+    assert_eq!(Vec::from_iter(marked.map(|r| r.id())), [&*first]);
+    let last = post(&hook, 1);
+    with_status(&kafka, "healthy", "completed", 3);
+    assert_eq!(healthy.ids()[2..], [last]);
+    assert_nowhere(&kafka, &hook.stop(), &["path-credential"]);
+}
+
+#[test]
+fn a_replay_gives_a_new_endpoint_the_past_and_can_be_cancelled() {
+    let (kafka, receiver) = (Kafka::real(), Receiver::always(503));
+    let hook = kafka.site().start(&["run"]);
+    (0..3).for_each(|issue| drop(post(&hook, issue)));
+    kafka.expect("core", 3);
+    hook.stop();
+
+    let site = kafka
+        .site()
+        .with_endpoint("app", &receiver.url(), "retry = [\"1h\"]");
+    let started = json_of(&site, "replay --endpoint app");
+    let hook = site.start(&["deliver"]);
+    with_status(&kafka, "app", "pending", 3);
+    site.output(&[
+        "replay",
+        "--cancel",
+        started["replay"]["id"].as_str().unwrap(),
+    ]);
+    with_status(&kafka, "app", "cancelled", 3);
+    hook.wait_for_metric("hook_deliver_pending", 0.0);
+    assert_eq!(receiver.ids().len(), 3);
+    kafka.expect("dlq", 0);
+}
+
+#[test]
+fn an_unusable_request_is_ingested_once_its_cause_is_mended() {
+    let kafka = Kafka::real();
+    let site = kafka
+        .site()
+        .with("HMAC_SECRET_SHOP", crate::common::process::SECRET);
+    let define = |field: &str| site.write("hook.toml", SHOP.replace("FIELD", field));
+    define("wrong");
+    let hook = site.start(&["run"]);
+    let webhook = Webhook {
+        source: "shop".to_owned(),
+        ..Webhook::new(r#"{"kind":"order\u001b"}"#)
+    };
+    assert_eq!(webhook.post(hook.ingress()).status, 400);
+    kafka.expect("dlq", 1);
+    assert!(site.output(&["dlq"]).contains("request from shop"));
+    assert_eq!(site.run(&["dlq", "ingest"]).code, Some(1));
+
+    define("kind");
+    json_of(&site, "dlq ingest --dry-run");
+    kafka.expect("shop", 0);
+    for _ in 0..2 {
+        assert_eq!(
+            json_of(&site, "dlq ingest")[0]["events"],
+            json!([webhook.id()])
+        );
+    }
+    kafka.expect("sys.outcomes", 1);
+    assert_eq!(
+        kafka.expect("core", 1)[0].json()["data"]["kind"],
+        "order\u{1b}"
+    );
+}
