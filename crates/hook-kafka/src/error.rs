@@ -16,6 +16,13 @@ pub enum Error {
     Denied(String),
     #[error("Kafka did not take a record for {topic}: {cause}")]
     NotWritten { topic: String, cause: String },
+    #[error(
+        "a record from {input} is larger than the max.message.bytes of {topic}, and holds up that partition; `hook check` says how to mend it"
+    )]
+    TooLarge {
+        input: crate::Partition,
+        topic: String,
+    },
     #[error("timed out {0}")]
     TimedOut(String),
     #[error("stopped")]

@@ -144,12 +144,16 @@ impl Message<'_> {
     }
 
     /// The same key, value and headers, to be stamped anew: retention goes by that stamp.
-    pub(crate) fn outgoing<'a>(&'a self, topic: &'a str) -> Outgoing<'a, ()> {
+    pub(crate) fn outgoing<'a, D: IntoOpaque>(
+        &'a self,
+        topic: &'a str,
+        opaque: D,
+    ) -> Outgoing<'a, D> {
         BaseRecord {
             key: self.key(),
             payload: self.value(),
             headers: self.0.headers().map(|headers| headers.detach()),
-            ..BaseRecord::to(topic)
+            ..BaseRecord::with_opaque_to(topic, opaque)
         }
     }
 }

@@ -30,6 +30,8 @@ mod session;
 pub use output::Output;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// How long the other partitions work undisturbed by one whose output Kafka refuses.
+const HELD_UP_PAUSE: Duration = Duration::from_secs(30);
 const REPEAT_LOG_AFTER: Duration = Duration::from_secs(60);
 
 pub trait Stage {
@@ -173,7 +175,7 @@ pub fn run<S: Stage>(
     status: &Status,
     stop: &CancellationToken,
 ) {
-    let context = session::Context {
+    let mut context = session::Context {
         stage,
         cluster,
         status,
@@ -181,6 +183,7 @@ pub fn run<S: Stage>(
         // Copies that shared an id would fence each other for ever.
         transactional_id: format!("{}.{}", stage.group(), uuid::Uuid::new_v4().simple()),
         metrics: Metrics::new(role),
+        held_up: Default::default(),
     };
     let mut logged: Option<(String, Instant)> = None;
     let mut denied = false;
@@ -206,6 +209,11 @@ pub fn run<S: Stage>(
         status.set_working(false);
         if let Err(error) = result {
             context.metrics.restarts.increment(1);
+            if let Error::TooLarge { input, .. } = &error {
+                context
+                    .held_up
+                    .insert(input.clone(), Instant::now() + HELD_UP_PAUSE);
+            }
             let text = error.to_string();
             let repeated = logged
                 .as_ref()

@@ -111,14 +111,18 @@ fn records_that_expire_unread_raise_an_error_and_a_metric() {
 }
 
 #[test]
-fn an_output_that_refuses_a_record_holds_it_up_in_plain_words() {
+fn a_record_that_the_output_refuses_holds_up_only_its_own_partition() {
     let kafka = Kafka::real();
     kafka.create("github", 1, &[]);
+    kafka.create("stripe", 1, &[]);
     kafka.create("core", 1, &[("max.message.bytes", "1000")]);
     kafka.produce("github", &[envelope("a", Some(&noise(5000)), 0)]);
     let site = kafka.site();
     let relay = site.start(&["relay"]);
-    relay.wait_for_log("larger than the topic's max.message.bytes");
+    relay.wait_for_log("github/0 is larger than the max.message.bytes");
+    kafka.produce("stripe", &[envelope("b", None, 0)]);
+    kafka.expect("core", 1);
+    relay.wait_for_metric("hook_relay_lag_records", 1.0);
     kafka.alter("core", "max.message.bytes", "100000");
-    assert_eq!(ids(&kafka.expect("core", 1)), ["a"]);
+    assert_eq!(ids(&kafka.expect("core", 2)), ["b", "a"]);
 }

@@ -61,7 +61,10 @@ impl Capacity {
         }
     }
 
-    pub(crate) fn record_written(&self, record: &Outgoing<'_, ()>) -> Result<(), Error> {
+    pub(crate) fn record_written<D: rdkafka::util::IntoOpaque>(
+        &self,
+        record: &Outgoing<'_, D>,
+    ) -> Result<(), Error> {
         let headers = record.headers.iter().flat_map(Headers::iter);
         let header_size: usize = headers
             .map(|header| header.key.len() + header.value.map_or(0, <[u8]>::len))

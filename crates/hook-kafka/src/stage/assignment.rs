@@ -29,6 +29,8 @@ struct Slot<T> {
     next_offset: i64,
     /// It has work in the open transaction.
     touched: bool,
+    /// Until then it is neither fetched nor given a turn.
+    held_up: Option<Instant>,
 }
 
 pub(super) struct Assignment<T> {
@@ -74,10 +76,16 @@ impl<T: Task> Assignment<T> {
             Ok(Slot {
                 state: StateHome {
                     partition: state_partitions[home].clone(),
+                    input: partition.clone().into(),
                     key_prefix: format!("{partition}/"),
                 },
                 task: context.stage.task(&partition, &state_partitions[home]),
                 touched: offset != Some(next_offset),
+                held_up: context
+                    .held_up
+                    .get(&partition)
+                    .copied()
+                    .filter(|until| *until > started),
                 next_offset,
                 partition,
             })
@@ -99,6 +107,13 @@ impl<T: Task> Assignment<T> {
         consumer.assign(&partition_list(
             slots.map(|slot| (&slot.partition, Offset::Offset(slot.next_offset))),
         ))?;
+        for slot in assignment
+            .slots
+            .iter()
+            .filter(|slot| slot.held_up.is_some())
+        {
+            consumer.pause(&partition_list([(&slot.partition, Offset::Invalid)]))?;
+        }
         let took = started.elapsed();
         context.metrics.restore_duration.set(took);
         tracing::info!(
@@ -167,7 +182,11 @@ impl<T: Task> Assignment<T> {
         self.turns = (self.turns + 1) % self.slots.len().max(1);
         let (later, first) = self.slots.split_at_mut(self.turns);
         let mut all = Wish::default();
-        for slot in first.iter_mut().chain(later) {
+        for slot in first
+            .iter_mut()
+            .chain(later)
+            .filter(|slot| slot.held_up.is_none())
+        {
             let wish = slot.task.work(phase)?;
             slot.touched |= wish.commit || wish.commit_now;
             all.commit |= slot.touched;
@@ -211,7 +230,19 @@ impl<T: Task> Assignment<T> {
                 .unwrap_or(0)
                 .max(slot.next_offset);
             total_lag += (end - position).max(0);
-            if position >= end && slot.task.next_due().is_some_and(|due| due <= now) {
+            if slot
+                .held_up
+                .take_if(|until| *until <= Instant::now())
+                .is_some()
+            {
+                membership
+                    .consumer()
+                    .resume(&partition_list([(&slot.partition, Offset::Invalid)]))?;
+            }
+            if slot.held_up.is_none()
+                && position >= end
+                && slot.task.next_due().is_some_and(|due| due <= now)
+            {
                 slot.touched = true;
                 slot.task.advance(
                     now,

@@ -18,7 +18,7 @@ use relay_core::record::Record;
 
 use super::membership::Membership;
 use crate::{
-    Cluster, Error, Message, Partition, WriteError,
+    Cluster, Error, Message, Partition, Refusal, WriteError,
     cluster::{Quiet, close, quiet_through},
     message::{Outgoing, outgoing},
     settings::TRANSACTION_TIMEOUT,
@@ -31,6 +31,8 @@ const WAIT_STEP: Duration = Duration::from_micros(150);
 /// Where one task's state lives.
 pub(super) struct StateHome {
     pub partition: Partition,
+    /// Goes with each record that the task writes, so that a refusal can be traced to it.
+    pub input: Arc<Partition>,
     /// `<input topic>/<input partition>/`
     pub key_prefix: String,
 }
@@ -43,19 +45,21 @@ pub struct Output<'a> {
 
 impl Output<'_> {
     pub fn send(&mut self, topic: &str, record: &Record) -> Result<(), Error> {
-        self.transaction.send(outgoing(topic, record, ()))
+        self.transaction
+            .send(outgoing(topic, record, self.state.input.clone()))
     }
 
     /// Sends a message on with its key, value and headers.
     pub fn forward(&mut self, topic: &str, message: &Message<'_>) -> Result<(), Error> {
-        self.transaction.send(message.outgoing(topic))
+        self.transaction
+            .send(message.outgoing(topic, self.state.input.clone()))
     }
 
     /// `None` deletes the key.
     pub fn write_state(&mut self, key: &[u8], payload: Option<&[u8]>) -> Result<(), Error> {
         let key = [self.state.key_prefix.as_bytes(), key].concat();
         let partition = &self.state.partition;
-        let record = BaseRecord::to(&partition.topic)
+        let record = BaseRecord::with_opaque_to(&partition.topic, self.state.input.clone())
             .partition(partition.number)
             .key(&key[..]);
         self.transaction.send(BaseRecord { payload, ..record })
@@ -113,7 +117,7 @@ impl Transactions {
         Ok(())
     }
 
-    fn send(&mut self, record: Outgoing<'_, ()>) -> Result<(), Error> {
+    fn send(&mut self, record: Outgoing<'_, Arc<Partition>>) -> Result<(), Error> {
         self.begin()?;
         if let Some(broker) = &self.cluster.embedded {
             broker.capacity().record_written(&record)?;
@@ -126,7 +130,9 @@ impl Transactions {
             }
             sent => sent,
         };
-        sent.map_err(|(error, _)| self.explain(not_written(topic, &error)))
+        sent.map_err(|(error, record)| {
+            self.explain(not_written(topic, &error, &record.delivery_opaque))
+        })
     }
 
     /// `generation` is the group's as it was when the partitions were assigned. The broker
@@ -202,8 +208,14 @@ impl Drop for Transactions {
     }
 }
 
-fn not_written(topic: &str, error: &KafkaError) -> Error {
+fn not_written(topic: &str, error: &KafkaError, input: &Partition) -> Error {
     let cause = match WriteError::from(error) {
+        WriteError::Refused(Refusal::TooLarge) => {
+            return Error::TooLarge {
+                input: input.clone(),
+                topic: topic.to_owned(),
+            };
+        }
         WriteError::Refused(refusal) => refusal.to_string(),
         _ => error.to_string(),
     };
@@ -222,13 +234,13 @@ struct Failures {
 quiet_through!(Failures, quiet);
 
 impl ProducerContext for Failures {
-    type DeliveryOpaque = ();
+    type DeliveryOpaque = Arc<Partition>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+    fn delivery(&self, result: &DeliveryResult<'_>, input: Arc<Partition>) {
         if let Err((error, message)) = result {
             self.first
                 .lock()
-                .get_or_insert_with(|| not_written(message.topic(), error));
+                .get_or_insert_with(|| not_written(message.topic(), error, &input));
         }
     }
 }

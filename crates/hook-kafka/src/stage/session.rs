@@ -1,6 +1,7 @@
 //! One life of a stage's clients, from joining the group to the first error.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -15,7 +16,7 @@ use super::{
     membership::{Change, Membership},
     output::Transactions,
 };
-use crate::{Cluster, Error, Message, reader::polled};
+use crate::{Cluster, Error, Message, Partition, reader::polled};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 const MAX_BATCH_BYTES: usize = 6 << 20;
@@ -39,6 +40,8 @@ pub(super) struct Context<'a, S> {
     pub stop: &'a CancellationToken,
     pub transactional_id: String,
     pub metrics: Metrics,
+    /// Partitions whose output Kafka has refused, and when each is tried again.
+    pub held_up: HashMap<Partition, Instant>,
 }
 
 pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
