@@ -14,6 +14,7 @@ mod logging;
 mod ops;
 mod roles;
 mod settings;
+mod telemetry;
 mod terminal;
 
 /// It also replaces `malloc`, for librdkafka.

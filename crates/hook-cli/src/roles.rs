@@ -25,6 +25,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     ops::{Ops, Probe},
     settings::Settings,
+    telemetry::Exporter,
 };
 
 /// Inside Kubernetes' usual grace of 30 s.
@@ -64,6 +65,7 @@ pub struct Started {
     pub process: Process,
     ops: Ops,
     signals: Signals,
+    spans: Option<Exporter>,
 }
 
 struct Signals {
@@ -99,6 +101,7 @@ impl Process {
             probes: Vec::new(),
             stop: CancellationToken::new(),
         };
+        let spans = settings.tracing.as_ref().map(Exporter::start).transpose()?;
         cluster.monitor();
         let mut deliver = None;
         if roles.contains(&Role::Deliver) {
@@ -122,6 +125,7 @@ impl Process {
             process,
             ops,
             signals,
+            spans,
         })
     }
 
@@ -222,6 +226,7 @@ impl Started {
             mut process,
             ops,
             mut signals,
+            spans: _flushed_last,
         } = self;
         let probes = std::mem::take(&mut process.probes);
         let mut ops = AbortOnDropHandle::new(tokio::spawn(ops.run(probes, process.stop.clone())));

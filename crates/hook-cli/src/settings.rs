@@ -16,6 +16,7 @@ mod layers;
 mod parse;
 mod section;
 mod sources;
+mod telemetry;
 mod tls;
 mod variables;
 
@@ -26,6 +27,7 @@ pub use section::{Effective, Mistakes};
 pub use sources::SourceSettings;
 #[cfg(test)]
 pub use sources::secret_variable;
+pub use telemetry::Tracing;
 pub use variables::{DOTENV, read_text};
 
 use section::{Report, Section};
@@ -39,6 +41,7 @@ pub struct Settings {
     pub public_url: Option<String>,
     pub ops_listen: Option<SocketAddr>,
     pub log: Log,
+    pub tracing: Option<Tracing>,
     pub kafka: hook_kafka::Settings,
     pub serve: hook_serve::Settings,
     pub relay: hook_relay::Settings,
@@ -204,6 +207,7 @@ impl Settings {
             public_url,
             ops_listen,
             log,
+            tracing: telemetry::read(root.child("tracing")),
             kafka,
             serve,
             relay,

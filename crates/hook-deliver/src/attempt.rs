@@ -9,7 +9,11 @@ use std::{
 use bytes::Bytes;
 use http::{StatusCode, header};
 use jiff::Timestamp;
-use relay_core::{envelope::StoredEnvelope, keys::sha256_hex};
+use relay_core::{
+    envelope::StoredEnvelope,
+    keys::sha256_hex,
+    trace::{Kind, Span, TRACEPARENT},
+};
 use reqwest::{Client, Response, redirect};
 use tokio::time::{Instant, timeout_at};
 
@@ -19,6 +23,7 @@ use crate::{
     guard::{Blocked, Guard},
     link::{self, Place},
     new_id, now,
+    pending::Pending,
     records::{Attempt, Outcome, own_event},
     retry::retry_after,
 };
@@ -33,6 +38,7 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(4);
 /// An envelope on its way, shared by the endpoints that get it.
 pub(crate) struct Body {
     pub event_id: String,
+    traceparent: Option<String>,
     pub bytes: Bytes,
     /// Where a `data_url` finds it.
     pub places: Vec<Place>,
@@ -40,9 +46,10 @@ pub(crate) struct Body {
 }
 
 impl Body {
-    pub fn new(event_id: String, bytes: Bytes, places: Vec<Place>) -> Self {
+    pub fn new(of: &Pending, bytes: Bytes, places: Vec<Place>) -> Self {
         Self {
-            event_id,
+            event_id: of.event_id.clone(),
+            traceparent: of.traceparent.clone(),
             bytes,
             places,
             sha256: OnceLock::new(),
@@ -92,7 +99,11 @@ impl Sender {
         let data = serde_json::json!({"endpoint": endpoint.name()});
         let bytes = own_event("test", &data, now()).value.unwrap_or_default();
         let event = StoredEnvelope::parse(&bytes).expect("it was just made");
-        let body = Body::new(event.id.into_owned(), bytes.clone(), Vec::new());
+        let pending = Pending {
+            event_id: event.id.into_owned(),
+            ..Pending::default()
+        };
+        let body = Body::new(&pending, bytes.clone(), Vec::new());
         Ok(self.attempt(endpoint, target, &body, 1).await.0)
     }
 
@@ -105,6 +116,8 @@ impl Sender {
         number: u32,
     ) -> (Attempt, Option<Duration>) {
         let (started, mut attempt) = (Instant::now(), begin(number, now()));
+        let parent = || body.traceparent.as_deref().map(str::as_bytes);
+        let span = Span::start("deliver", Kind::Client, attempt.timestamp, parent);
         let short = link::shorten(&self.settings, endpoint.options(), body, attempt.timestamp);
         attempt.key_version = Some(target.signer.version.clone());
         attempt.payload_sha256 = Some(match &short {
@@ -114,7 +127,13 @@ impl Sender {
         let bytes = short.unwrap_or_else(|| body.bytes.clone());
         let timeout = endpoint.options().timeout;
         let deadline = started + timeout.unsigned_abs();
-        let post = self.post(target, &body.event_id, bytes, attempt.timestamp);
+        let post = self.post(
+            target,
+            &body.event_id,
+            bytes,
+            attempt.timestamp,
+            span.as_ref(),
+        );
         let timed_out = |_| Err((Outcome::Timeout, format!("no reply within {timeout:#}")));
         let mut asked = None;
         match timeout_at(deadline, post).await.unwrap_or_else(timed_out) {
@@ -132,6 +151,9 @@ impl Sender {
             }
         }
         attempt.duration_ms = started.elapsed().as_millis() as u64;
+        if let Some(span) = span {
+            describe(&span, endpoint, body, &attempt);
+        }
         (attempt, asked)
     }
 
@@ -141,6 +163,7 @@ impl Sender {
         event_id: &str,
         body: Bytes,
         now: Timestamp,
+        span: Option<&Span>,
     ) -> Result<Response, NoReply> {
         if target.guarded {
             let checked = self.guard.check_literal(&target.url);
@@ -152,6 +175,9 @@ impl Sender {
             .headers(target.headers.clone());
         for (name, value) in target.signer.headers(event_id, now, &body) {
             request = request.header(name, value);
+        }
+        if let Some(span) = span {
+            request = request.header(TRACEPARENT, span.traceparent());
         }
         request.body(body).send().await.map_err(classify)
     }
@@ -172,6 +198,18 @@ impl Sender {
         }
         let client = builder.build()?;
         Ok(cell.get_or_init(|| client))
+    }
+}
+
+fn describe(span: &Span, endpoint: &Endpoint, body: &Body, attempt: &Attempt) {
+    span.set("hook.event.id", body.event_id.clone());
+    span.set("hook.endpoint", endpoint.name().to_owned());
+    span.set("hook.attempt", i64::from(attempt.number));
+    if let Some(status) = attempt.http_status {
+        span.set("http.response.status_code", i64::from(status));
+    }
+    if attempt.outcome != Outcome::Success {
+        span.fail(attempt.summary());
     }
 }
 

@@ -37,6 +37,7 @@ pub(crate) struct Pending {
     pub input_offset: i64,
     /// The body lies in the state topic at this offset or after it.
     pub state_floor: i64,
+    pub traceparent: Option<String>,
 }
 
 /// A task numbers its events as they arrive.
@@ -178,7 +179,7 @@ mod tests {
             state_floor: 6,
             ..Pending::default()
         };
-        let stored = [1, 1, b'e', 0, 0, 0, 2, 4, 3, 1, 8, 10, 12];
+        let stored = [1, 1, b'e', 0, 0, 0, 2, 4, 3, 1, 8, 10, 12, 0];
         assert_eq!(pending.encode(), stored);
         assert_eq!(Pending::decode(&stored).unwrap(), pending);
         assert!(Pending::decode(&[&[2], &stored[1..]].concat()).is_err());

@@ -15,6 +15,7 @@ use relay_core::{
     envelope::{NotAnEnvelope, StoredEnvelope},
     keys::EventId,
     record::Record,
+    trace::{MAX_TRACEPARENT, TRACEPARENT},
 };
 use tokio::time::Instant;
 
@@ -147,6 +148,9 @@ impl DeliverTask {
             created: now().as_millisecond(),
             due: now().as_millisecond(),
             input_offset: message.offset(),
+            traceparent: header(TRACEPARENT)
+                .filter(|parent| parent.len() <= MAX_TRACEPARENT)
+                .map(str::to_owned),
             ..Pending::default()
         };
         let addressees = match (self.input, header(replay::LANE_HEADER)) {
@@ -171,11 +175,7 @@ impl DeliverTask {
                 offset: message.offset(),
                 exact: true,
             };
-            let body = Body::new(
-                template.event_id.clone(),
-                Bytes::copy_from_slice(envelope),
-                vec![place],
-            );
+            let body = Body::new(&template, Bytes::copy_from_slice(envelope), vec![place]);
             self.window
                 .admit(body, &template, addressees, &mut self.store)?;
         }

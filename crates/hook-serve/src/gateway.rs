@@ -26,6 +26,7 @@ use crate::{
     metrics,
     reply::{self, Rejection},
     setup_tokens::{self, SetupToken},
+    trace,
 };
 
 const REMEMBERED_IDS: usize = 50_000;
@@ -187,6 +188,7 @@ impl<S: Sink> Gateway<S> {
             new_ids.push(*id);
             records.push(record);
         }
+        let span = trace::received(source, head, now, &ids, &mut records);
         if !dead_letters.is_empty() {
             self.sink.store("dlq", dead_letters).await?;
         }
@@ -200,7 +202,11 @@ impl<S: Sink> Gateway<S> {
         }
         let is_duplicate = records.is_empty() && !ids.is_empty();
         if !records.is_empty() {
-            self.sink.store(&source.name, records).await?;
+            let stored = self.sink.store(&source.name, records).await;
+            if let (Some(span), Err(rejection)) = (&span, &stored) {
+                span.fail(rejection.to_string());
+            }
+            stored?;
         }
         let status = if is_duplicate {
             metrics::requests(&source.name, "duplicate").increment(1);

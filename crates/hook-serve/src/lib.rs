@@ -28,6 +28,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 pub mod tls;
+mod trace;
 
 pub use about::{About, Confirmed};
 pub use batch::Batch;

@@ -9,3 +9,4 @@ pub mod outcome;
 pub mod payload;
 pub mod record;
 pub mod signatures;
+pub mod trace;

@@ -27,6 +27,18 @@ const SECRETS: &[(&str, &str)] = &[
         "HMAC_SECRET_*",
         "A source's secret, token or public key. Setting it enables the source.",
     ),
+    (
+        "ENDPOINT_SECRET_*_PREVIOUS",
+        "An endpoint's secret that is being rotated out.",
+    ),
+    (
+        "ENDPOINT_SECRET_*",
+        "Signs the requests to an endpoint in `hook.toml`: `echo whsec_$(openssl rand -base64 32)`",
+    ),
+    (
+        "HOOK_SECRET_KEY",
+        "Shared by all replicas. Encrypts the endpoints that are stored in Kafka, and signs `data_url` links.",
+    ),
     ("VERIFY_TOKEN_*", "The token of a provider's handshake."),
     (
         "ENDPOINT_SECRET_*_PREVIOUS",

@@ -115,7 +115,7 @@ impl Receiver {
             let request = Received {
                 copy: 1 + all
                     .iter()
-                    .filter(|r| r.id() == headers["webhook-id"])
+                    .filter(|r| r.headers.get("webhook-id") == headers.get("webhook-id"))
                     .count(),
                 time: Instant::now(),
                 path,

@@ -11,3 +11,4 @@ mod install;
 mod sources;
 mod spool;
 mod tls;
+mod traces;

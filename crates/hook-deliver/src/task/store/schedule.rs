@@ -161,11 +161,7 @@ impl Store {
                 ..self.state.clone()
             },
         ];
-        let body = Body::new(
-            pending.event_id.clone(),
-            self.backlog.body(sequence)?,
-            places,
-        );
+        let body = Body::new(&pending, self.backlog.body(sequence)?, places);
         let lease = Lease::new(lane, Arc::default());
         let job = Job {
             inbox: self.inbox.clone(),
