@@ -76,6 +76,15 @@ impl Cluster {
         &self.settings.names
     }
 
+    /// What the brokers call their cluster. The embedded broker is a new one on every start.
+    pub fn id(&self) -> Result<String, Error> {
+        if self.embedded.is_some() {
+            return Ok(uuid::Uuid::new_v4().to_string());
+        }
+        let id = self.inspector.client().fetch_cluster_id(REQUEST_TIMEOUT);
+        id.ok_or_else(|| Error::TimedOut("asking for the cluster's id".to_owned()))
+    }
+
     /// Starts the watching thread, which ends with the last handle.
     pub fn monitor(self: &Arc<Self>) {
         let cluster = Arc::downgrade(self);

@@ -56,6 +56,12 @@ impl Reader {
         polled(self.consumer().poll(timeout))
     }
 
+    /// The next offset of each partition that has been read from, past transaction markers too.
+    pub fn positions(&self, partitions: &[Partition]) -> Result<Vec<Option<i64>>, Error> {
+        let positions = self.consumer().position()?;
+        Ok(partitions.iter().map(|p| p.offset_in(&positions)).collect())
+    }
+
     /// Reads the partitions from their beginning to at least where they end now, waiting for
     /// transactions that are open.
     pub fn read_all(

@@ -136,6 +136,15 @@ impl Settings {
         self.topic(self.names.dlq(), Retention::For(DEAD_LETTER_RETENTION))
     }
 
+    /// What each `serve` says of its rejections and its spool.
+    pub fn reports_topic(&self) -> TopicSpec {
+        let retention = Retention::For(self.retention);
+        TopicSpec {
+            partitions: 1,
+            ..self.topic(self.names.internal("reports"), retention)
+        }
+    }
+
     /// A topic with room for any record of a source topic and the headers that hook adds.
     pub fn topic(&self, name: String, retention: Retention) -> TopicSpec {
         let max_record_size = self.max_record_size + HEADROOM;

@@ -13,7 +13,7 @@ use axum::{
 use http::{HeaderValue, Method, header, request::Parts};
 use jiff::Timestamp;
 use quick_cache::sync::Cache;
-use relay_core::{keys::EventId, payload::Encoding, record::Record};
+use relay_core::{keys::EventId, payload::Encoding, record::Record, report::Subject};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
     body::{self, Budget},
     diagnosis::diagnose,
     failures::Failures,
+    feed::Feed,
     intake::{Intake, Taken, take_in},
     metrics,
     reply::{self, Rejection},
@@ -55,6 +56,7 @@ pub(crate) struct Gateway<S> {
     /// When each of the latest events was stored. Only a shortcut: the relay is what is exact.
     stored: Cache<EventId, Timestamp>,
     failures: Failures,
+    pub feed: Feed,
     /// Anyone can post a set-up token, so they get one thread between them.
     setup_turn: tokio::sync::Mutex<()>,
 }
@@ -72,6 +74,7 @@ impl<S: Sink> Gateway<S> {
             budget: Budget::default(),
             stored: Cache::new(REMEMBERED_IDS),
             failures: Failures::default(),
+            feed: Feed::default(),
             setup_turn: tokio::sync::Mutex::default(),
         })
     }
@@ -279,6 +282,14 @@ impl<S: Sink> Gateway<S> {
         let Some(similar) = self.failures.admit(source, kind) else {
             return;
         };
+        self.feed.offer(Subject::Rejection {
+            source: source.to_owned(),
+            status: status.as_u16(),
+            cause: kind.to_owned(),
+            reason: reason.to_string(),
+            client,
+            similar,
+        });
         let (status, client) = (status.as_u16(), client.map(tracing::field::display));
         let similar = (similar > 0).then_some(similar);
         if status >= 500 {

@@ -10,6 +10,7 @@ mod cause;
 pub mod definition;
 mod diagnosis;
 mod failures;
+mod feed;
 mod gateway;
 mod handler;
 mod intake;

@@ -103,6 +103,7 @@ impl Server {
         };
         tokio::select! {
             waiting = serve => waiting,
+            never = gateway.sink.publish(&gateway.feed) => match never {},
             () = gateway.sink.broken() => panic!("a task of the spool has died"),
         }
     }

@@ -3,7 +3,7 @@
 //! Each topic has its own [`Lane`] and its own drain, so trouble with one holds up no other.
 //! A write that timed out may still land; the relay drops the copy.
 
-use std::{collections::HashMap, future::Future, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, future::Future, sync::Arc, time::Duration};
 
 use hook_kafka::{Acknowledgement, Cluster, Writer};
 use parking_lot::RwLock;
@@ -13,6 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     Sources, StartError,
+    feed::Feed,
     gateway::Sink,
     metrics,
     reply::Rejection,
@@ -124,6 +125,16 @@ impl Store {
             lane
         });
         lane.clone()
+    }
+
+    pub async fn publish(&self, feed: &Feed) -> Infallible {
+        let Shared {
+            cluster,
+            writer,
+            spool,
+            ..
+        } = &*self.shared;
+        feed.publish(cluster, writer, spool).await
     }
 
     pub fn readiness(&self) -> Result<(), String> {

@@ -8,5 +8,6 @@ pub mod keys;
 pub mod outcome;
 pub mod payload;
 pub mod record;
+pub mod report;
 pub mod signatures;
 pub mod trace;

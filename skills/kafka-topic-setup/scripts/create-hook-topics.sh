@@ -93,3 +93,4 @@ create_state "$TOPIC_PREFIX.sys.endpoints"
 create_state "$TOPIC_PREFIX.sys.health"
 create_log "$TOPIC_PREFIX.sys.alerts" "$size" "$RETENTION_DAYS"
 create_log "$TOPIC_PREFIX.sys.replays" "$size" 30
+create_log "$TOPIC_PREFIX.sys.reports" "$size" "$RETENTION_DAYS"

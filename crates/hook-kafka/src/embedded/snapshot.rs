@@ -26,7 +26,9 @@ pub struct Snapshot {
 impl Snapshot {
     /// Nothing may be writing to the broker.
     pub fn take(cluster: &Cluster) -> Result<Self, Error> {
-        let topics = cluster.list_topics()?;
+        let mut topics = cluster.list_topics()?;
+        // Anyone can cause a rejection, and what is restored counts against the capacity.
+        topics.remove(&cluster.settings().reports_topic().name);
         let partitions: Vec<_> = topics
             .iter()
             .flat_map(|(topic, count)| Partition::all(topic, *count))
