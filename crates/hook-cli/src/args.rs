@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{dlq, replay, send, sources, tail, verify},
+    commands::{dlq, endpoints, events, replay, send, sources, status, tail, verify},
     roles::Role,
 };
 
@@ -40,6 +40,8 @@ pub enum Command {
     Relay(RelayFlags),
     /// Deliver the events of core to HTTP endpoints
     Deliver,
+    /// Index the topics, and serve the console and the API
+    Admin,
     /// Sign and post an event, as its provider would
     Send(send::Args),
     /// Check a captured request, and say why it fails
@@ -50,10 +52,23 @@ pub enum Command {
     Tail(tail::Args),
     /// Ask the process at ops_listen whether it is ready
     Health,
+    /// Show traffic, failures, lag and spool
+    Status(status::Args),
+    /// Search the events, or tell one's story
+    Events(events::Args),
+    /// List the requests that were refused, and why
+    Rejections(status::RejectionArgs),
+    /// List, create, change, pause and test endpoints
+    Endpoints(endpoints::Args),
     /// List and show dead letters, and ingest unusable requests again
     Dlq(dlq::Args),
     /// Send stored events to endpoints again
     Replay(replay::Args),
+    /// Print a script that completes hook's commands in a shell
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
     /// Create the topics that are missing
     Topics {
         /// Print JSON

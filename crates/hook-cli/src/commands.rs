@@ -13,13 +13,17 @@ use crate::{
 };
 
 mod check;
+mod completions;
 pub mod dlq;
+pub mod endpoints;
+pub mod events;
 mod health;
 pub mod init;
 mod permissions;
 pub mod replay;
 pub mod send;
 pub mod sources;
+pub mod status;
 pub mod tail;
 pub mod topics;
 pub mod verify;
@@ -40,13 +44,19 @@ pub async fn run(args: Args, registry: Registry) -> Result<()> {
         Command::Serve(_) => &[Role::Serve],
         Command::Relay(_) => &[Role::Relay],
         Command::Deliver => &[Role::Deliver],
+        Command::Admin => &[Role::Admin],
+        Command::Status(args) => return status::run(args, settings).await,
+        Command::Events(args) => return events::run(args, settings).await,
+        Command::Rejections(args) => return status::rejections(args, settings).await,
+        Command::Endpoints(args) => return endpoints::run(args, settings).await,
+        Command::Completions { shell } => return completions::run(shell),
         Command::Dlq(args) => return block_in_place(|| dlq::run(args, settings)),
         Command::Replay(args) => return block_in_place(|| replay::run(args, settings)),
         Command::Dev { reset, .. } => return dev::run(settings, &loader, reset).await,
         Command::Send(args) => return send::run(args, settings).await,
         Command::Verify(args) => return verify::run(&args, settings),
         Command::Sources(args) => return sources::run(&args, settings),
-        Command::Tail(args) => return tail::run(&args, settings),
+        Command::Tail(args) => return block_in_place(|| tail::run(&args, settings)),
         Command::Init => unreachable!("it needs no settings"),
         Command::Health => return health::run(&settings).await,
         Command::Topics { json } => return topics::run(&settings, json),

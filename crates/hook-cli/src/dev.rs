@@ -7,6 +7,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use hook_kafka::{Cluster, embedded::Snapshot};
+use ipnet::IpNet;
 use secrecy::ExposeSecret;
 
 use crate::{
@@ -29,9 +30,16 @@ pub async fn run(mut settings: Settings, loader: &Loader, reset: bool) -> Result
         home.reset()?;
     }
     let saved = home.load()?;
+    let has_own_token = settings.admin.base.token.is_some();
     home.add_secrets(&mut settings)?;
     settings.serve.listen = reachable(settings.serve.listen);
     settings.serve.tls = None;
+    settings.admin.listen = reachable(settings.admin.listen);
+    settings.admin.tls = None;
+    settings.admin.base.index_dir = home.path.join("index");
+    // The service under development is on this machine.
+    let loopback = ["127.0.0.0/8", "::1/128"].map(|range| range.parse::<IpNet>().expect("a range"));
+    settings.deliver.base.allow_networks.extend(loopback);
     settings.serve.spool_dir = home.spool(saved.generation);
     // The topics in the snapshot cannot change their shape.
     settings.kafka.partitions = saved.partitions.unwrap_or(settings.kafka.partitions);
@@ -46,12 +54,28 @@ pub async fn run(mut settings: Settings, loader: &Loader, reset: bool) -> Result
         started.process.serve_address.expect("serve runs"),
         started.process.ops_address,
     );
+    let admin = started.process.admin_address.expect("it has a token");
+    let admin_token = settings
+        .admin
+        .base
+        .token
+        .as_ref()
+        .expect("it was supplied")
+        .expose_secret();
+    // A fragment is never sent to a server. A token of the user's own is not ours to print.
+    let sign_in = if has_own_token {
+        String::new()
+    } else {
+        format!("#token={admin_token}")
+    };
     let announce = |settings: &Settings| {
         let secrets = settings.sources.iter().flat_map(secrets::export);
         let key = settings.deliver.key_text.iter();
         let secrets = secrets.chain(key.map(|key| (SECRET_KEY.into(), key.expose_secret().into())));
         let session = Session {
             listen,
+            admin,
+            admin_token: admin_token.to_owned(),
             brokers: cluster.settings().brokers.clone(),
             topic_prefix: cluster.names().prefix().to_owned(),
             secrets: secrets.collect(),
@@ -61,6 +85,7 @@ pub async fn run(mut settings: Settings, loader: &Loader, reset: bool) -> Result
     announce(&settings)?;
     println!(
         "hook dev is running.\n\n  \
+         console   http://{admin}/{sign_in}\n  \
          webhooks  http://{listen}/webhook/<source>\n  \
          metrics   http://{ops}/metrics\n  \
          Kafka     {} (embedded; events are in {})\n  \

@@ -7,6 +7,7 @@ use std::{io, process::ExitCode, thread};
 use clap::Parser;
 use hook_serve::Registry;
 
+mod api;
 mod args;
 mod commands;
 mod dev;
@@ -50,6 +51,8 @@ pub fn main(registry: Registry) -> ExitCode {
             eprintln!("error: {error:#}");
             if error.is::<settings::Mistakes>() {
                 USAGE.into()
+            } else if let Some(refusal) = error.downcast_ref::<api::Refusal>() {
+                refusal.exit_code().into()
             } else {
                 ExitCode::FAILURE
             }

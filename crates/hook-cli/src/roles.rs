@@ -23,10 +23,13 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    commands::sources,
     ops::{Ops, Probe},
     settings::Settings,
     telemetry::Exporter,
 };
+
+mod admin;
 
 /// Inside Kubernetes' usual grace of 30 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(23);
@@ -38,10 +41,11 @@ pub enum Role {
     Serve,
     Relay,
     Deliver,
+    Admin,
 }
 
 impl Role {
-    pub const ALL: &[Self] = &[Self::Serve, Self::Relay, Self::Deliver];
+    pub const ALL: &[Self] = &[Self::Serve, Self::Relay, Self::Deliver, Self::Admin];
 
     /// Each has its own default, so that they start side by side on one host.
     pub fn ops_address(self, settings: &Settings) -> SocketAddr {
@@ -53,6 +57,8 @@ impl Role {
 pub struct Process {
     pub ops_address: SocketAddr,
     pub serve_address: Option<SocketAddr>,
+    pub admin_address: Option<SocketAddr>,
+    admin: Option<hook_admin::Admin>,
     server: Option<hook_serve::Handle>,
     certificates: Vec<tls::Acceptor>,
     /// Each returns how many records it left in a spool.
@@ -80,6 +86,7 @@ impl Process {
         settings: &Settings,
         cluster: &Arc<Cluster>,
     ) -> Result<Started> {
+        let roles = &admin::startable(roles, settings)?;
         let signals = Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
@@ -95,6 +102,8 @@ impl Process {
         let mut process = Self {
             ops_address: ops.address(),
             serve_address: None,
+            admin_address: None,
+            admin: None,
             server: None,
             certificates: Vec::new(),
             roles: JoinSet::new(),
@@ -115,6 +124,7 @@ impl Process {
                     Relay::new(settings.relay.clone(), cluster.settings()),
                     cluster,
                 ),
+                Role::Admin => process.start_admin(settings, cluster).await?,
                 Role::Deliver => {
                     process.start_stage("deliver", deliver.take().expect("prepared"), cluster)
                 }
@@ -178,6 +188,9 @@ impl Process {
                 Ok(()) => tracing::info!("reloaded the certificate"),
                 Err(error) => tracing::error!("the old certificate stays in effect: {error}"),
             }
+        }
+        if let (Ok(settings), Some(admin)) = (&settings, &self.admin) {
+            admin.set_sources(sources::for_admin(settings, self.serve_address));
         }
         match (settings, &self.server) {
             (Err(error), _) => tracing::error!("the old settings stay in effect: {error:#}"),

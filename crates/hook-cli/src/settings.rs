@@ -8,6 +8,7 @@ use hook_kafka::check_topic_name;
 use hook_serve::{Registry, Source, Sources};
 use ipnet::IpNet;
 
+mod admin;
 pub mod catalog;
 mod deliver;
 mod dotenv;
@@ -20,6 +21,7 @@ mod telemetry;
 mod tls;
 mod variables;
 
+pub use admin::ADMIN_TOKEN;
 pub use deliver::SECRET_KEY;
 pub use layers::DEFAULT_FILE;
 pub use parse::duration as parse_duration;
@@ -46,6 +48,7 @@ pub struct Settings {
     pub serve: hook_serve::Settings,
     pub relay: hook_relay::Settings,
     pub deliver: deliver::Delivery,
+    pub admin: admin::Admin,
     pub sources: Vec<SourceSettings>,
     trusted_proxies: Vec<IpNet>,
     max_body: usize,
@@ -100,7 +103,7 @@ impl Settings {
             parse::base_url,
             "Where providers reach hook, for schemes that sign the URL and for `data_url` links.",
         );
-        let ops_listen = root.optional("ops_listen", parse::address, "Serves /healthz, /readyz and /metrics. By default 127.0.0.1, on port 9464 for `serve`, `run` and `dev`, 9465 for `relay` and 9466 for `deliver`.");
+        let ops_listen = root.optional("ops_listen", parse::address, "Serves /healthz, /readyz and /metrics. By default 127.0.0.1, on port 9464 for `serve`, `run` and `dev`, 9465 for `relay`, 9466 for `deliver` and 9467 for `admin`.");
         let log = Log {
             format: root.get("log_format", "text", parse::log_format, "`text` or `json`."),
             filter: root.get(
@@ -201,6 +204,9 @@ impl Settings {
             &data_dir,
         );
 
+        let relay_group = hook_relay::group_of(&kafka.names, &relay.output_topic);
+        let admin = admin::read(root.child("admin"), variables, &data_dir, relay_group);
+
         let (effective, warnings, max_body) = (Vec::new(), Vec::new(), max_body as usize);
         Self {
             data_dir,
@@ -212,6 +218,7 @@ impl Settings {
             serve,
             relay,
             deliver,
+            admin,
             sources,
             trusted_proxies,
             max_body,

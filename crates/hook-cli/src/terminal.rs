@@ -5,10 +5,25 @@ use std::io::{self, Write};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
+/// The marks that reorder text are no control characters, but mislead as well.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The same JSON. Beyond ASCII, an unsafe character can stand only in a string.
+fn printable_json(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c > '~' && is_unsafe(c) {
+            safe += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
 pub fn printable(text: &str) -> String {
-    // The marks that reorder text are no control characters, but mislead as well.
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
         .fold(String::with_capacity(text.len()), |mut safe, c| {
             if is_unsafe(c) {
@@ -36,7 +51,25 @@ pub fn print_table<const N: usize>(
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
+    writeln!(
+        io::stdout(),
+        "{}",
+        printable_json(&serde_json::to_string_pretty(value)?)
+    )
+}
+
+/// The items as JSON, or else as a table.
+pub fn print_rows<T: Serialize, const N: usize>(
+    items: &[T],
+    as_json: bool,
+    header: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> io::Result<()> {
+    if as_json {
+        print_json(&items)
+    } else {
+        print_table(header, items.iter().map(row))
+    }
 }
 
 #[cfg(test)]
@@ -46,6 +79,10 @@ mod tests {
         assert_eq!(
             super::printable("é\u{1b}[2J\n\u{9b}\u{202e}"),
             r"é\u{1b}[2J\n\u{9b}\u{202e}"
+        );
+        assert_eq!(
+            super::printable_json("[\n\"é\u{9b}\u{202e}\"]"),
+            "[\n\"é\\u009b\\u202e\"]"
         );
     }
 }

@@ -94,16 +94,26 @@ impl Sender {
 
     /// Sends a `hook:test` event once, paused or not. Nothing is stored.
     pub async fn test(&self, endpoint: &Endpoint) -> Result<Attempt, Error> {
-        let target = endpoint.target.as_ref();
-        let target = target.ok_or_else(|| Error::Undecryptable(endpoint.name().to_owned()))?;
         let data = serde_json::json!({"endpoint": endpoint.name()});
         let bytes = own_event("test", &data, now()).value.unwrap_or_default();
         let event = StoredEnvelope::parse(&bytes).expect("it was just made");
+        self.once(endpoint, &event.id, bytes.clone()).await
+    }
+
+    /// Sends an envelope once, whatever the endpoint subscribes to. Nothing is stored.
+    pub async fn once(
+        &self,
+        endpoint: &Endpoint,
+        event_id: &str,
+        envelope: Bytes,
+    ) -> Result<Attempt, Error> {
+        let target = endpoint.target.as_ref();
+        let target = target.ok_or_else(|| Error::Undecryptable(endpoint.name().to_owned()))?;
         let pending = Pending {
-            event_id: event.id.into_owned(),
+            event_id: event_id.to_owned(),
             ..Pending::default()
         };
-        let body = Body::new(&pending, bytes.clone(), Vec::new());
+        let body = Body::new(&pending, envelope, Vec::new());
         Ok(self.attempt(endpoint, target, &body, 1).await.0)
     }
 

@@ -11,6 +11,7 @@ use hook_kafka::{Cluster, Message, Partition, Reader, Start, Writer};
 use jiff::Timestamp;
 use relay_core::record::Record;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{
     Endpoint, Error, Options, Settings, Topics, new_id, now,
@@ -22,7 +23,7 @@ mod edit;
 
 pub use edit::Change;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     SettingsFile,
@@ -30,7 +31,7 @@ pub enum Origin {
 }
 
 /// The last pause or resume of an endpoint.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Pause {
     pub paused: bool,
     pub since: Timestamp,

@@ -8,6 +8,7 @@ use relay_core::{envelope::StoredEnvelope, keys::check_source_name};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use url::Url;
+use utoipa::ToSchema;
 use wildmatch::WildMatch;
 
 use crate::{
@@ -31,18 +32,21 @@ const RESERVED_HEADERS: [&str; 9] = [
 ];
 
 /// All of an endpoint that is no secret. Durations are read as `"5m"` or `"PT5M"`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Options {
     /// `source:type` globs. With none, every event but alerts.
     pub events: Vec<String>,
     pub filter: Option<String>,
     pub signature: Scheme,
+    #[schema(value_type = String)]
     pub timeout: SignedDuration,
     /// The waits between attempts. The last one repeats if `max_attempts` allows more.
+    #[schema(value_type = Vec<String>)]
     pub retry: Vec<SignedDuration>,
     /// By default one more than there are waits.
     pub max_attempts: Option<u32>,
+    #[schema(value_type = String)]
     pub max_age: SignedDuration,
     /// Requests at a time, from each replica.
     pub concurrency: u32,
@@ -53,6 +57,7 @@ pub struct Options {
     /// How many different events must fail in a row to open the breaker; 0 for never.
     pub breaker_threshold: u32,
     /// The wait before the first probe.
+    #[schema(value_type = String)]
     pub breaker_cooldown: SignedDuration,
 }
 

@@ -12,6 +12,7 @@ use relay_core::{
     record::Record,
 };
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Error, Topics, new_id, topics::scan};
 
@@ -24,7 +25,7 @@ pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// A change in the delivery of one event to one endpoint. The last one is its present state.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Delivery {
     pub version: u32,
     pub event_id: String,
@@ -37,6 +38,7 @@ pub struct Delivery {
     pub attempts: u32,
     /// The earliest time of the next attempt, while it is pending.
     pub next_due: Option<Timestamp>,
+    #[schema(value_type = Option<String>)]
     pub failure: Option<Failure>,
     /// Why it failed or was filtered out, in words.
     pub reason: Option<String>,
@@ -44,7 +46,7 @@ pub struct Delivery {
     pub attempt: Option<Attempt>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Pending,
@@ -57,7 +59,7 @@ pub enum Status {
     Cancelled,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Attempt {
     /// `att_…`
     pub id: String,
@@ -88,7 +90,7 @@ impl Attempt {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Success,
@@ -192,7 +194,9 @@ pub(crate) fn own_event(event_type: &str, data: &impl Serialize, now: Timestamp)
 }
 
 /// Ordered from best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum BreakerState {
     #[default]
@@ -202,7 +206,7 @@ pub enum BreakerState {
     Open,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct EndpointHealth {
     pub pending: u64,
     pub breaker: BreakerState,

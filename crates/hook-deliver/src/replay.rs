@@ -12,6 +12,7 @@ use relay_core::{
     record::{Header, Record},
 };
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{
     Catalog, Error, Invalid, Topics, new_id, now,
@@ -33,7 +34,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const BATCH_RECORDS: usize = 2000;
 
 /// The record of one replay.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Replay {
     pub version: u32,
     /// `rpl_…`
@@ -50,7 +51,7 @@ pub struct Replay {
     pub state: State,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// It stays so if the process that was queueing died.
@@ -220,7 +221,7 @@ pub fn cancel(catalog: &mut Catalog, id: &str) -> Result<Replay, Error> {
 }
 
 /// How a replay's deliveries have ended so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
     pub completed: u64,
     pub failed: u64,

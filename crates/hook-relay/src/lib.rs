@@ -61,14 +61,16 @@ impl Relay {
     }
 }
 
+/// The consumer group of the relays that write to `output_topic`.
+pub fn group_of(names: &hook_kafka::Names, output_topic: &str) -> String {
+    names.prefixed(&format!("relay.{output_topic}"))
+}
+
 impl Stage for Relay {
     type Task = task::RelayTask;
 
     fn group(&self) -> String {
-        self.0
-            .kafka
-            .names
-            .prefixed(&format!("relay.{}", self.0.settings.output_topic))
+        group_of(&self.0.kafka.names, &self.0.settings.output_topic)
     }
 
     fn state_topic(&self) -> TopicSpec {

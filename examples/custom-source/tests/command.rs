@@ -24,7 +24,14 @@ fn its_provider_works_from_send_to_tail() {
             .current_dir(&home)
             .env_clear()
             .env("HOME", home.path());
-        command.envs(["HOOK_SERVE__LISTEN", "HOOK_OPS_LISTEN"].map(|name| (name, "127.0.0.1:0")));
+        command.envs(
+            [
+                "HOOK_SERVE__LISTEN",
+                "HOOK_OPS_LISTEN",
+                "HOOK_ADMIN__LISTEN",
+            ]
+            .map(|name| (name, "127.0.0.1:0")),
+        );
         command
     };
     let output = |args| String::from_utf8(hook(args).output().unwrap().stdout).unwrap();

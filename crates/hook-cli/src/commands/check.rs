@@ -56,6 +56,9 @@ pub fn run(settings: &Settings, roles: &[Role], as_json: bool) -> Result<()> {
     if roles.contains(&Role::Serve) {
         checked.certificate("serve", settings.serve.tls.as_ref());
     }
+    if roles.contains(&Role::Admin) {
+        checked.certificate("admin", settings.admin.tls.as_ref());
+    }
 
     if as_json {
         terminal::print_json(&checked)?;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use hook_deliver::{scan, write};
 use hook_kafka::{Cluster, Error, Writer};
 use jiff::Timestamp;
@@ -18,10 +19,13 @@ use serde_json::json;
 
 use super::replay::time;
 use crate::{
+    api::{self, Api},
     dev,
     settings::Settings,
     terminal::{print_json, print_table, printable},
 };
+
+mod remote;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,6 +52,8 @@ pub struct Args {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    admin: api::Flags,
 }
 
 #[derive(clap::Subcommand)]
@@ -156,6 +162,10 @@ impl Args {
 }
 
 pub fn run(args: Args, mut settings: Settings) -> Result<()> {
+    if args.admin.admin_url.is_some() {
+        let api = Api::find(&args.admin, settings)?;
+        return tokio::runtime::Handle::current().block_on(remote::run(&api, &args));
+    }
     dev::join_running(&mut settings);
     let cluster = Cluster::connect(settings.kafka.clone())?;
     match &args.action {
@@ -178,12 +188,16 @@ fn list(args: &Args, cluster: &Cluster) -> Result<()> {
     if total > latest.len() {
         eprintln!("the latest {} of {total}; --last shows more", latest.len());
     }
-    if args.json {
-        print_json(&Vec::from_iter(latest.values()))?;
-    } else if total == 0 {
+    print_list(latest.into_values().collect(), args.json)
+}
+
+fn print_list(latest: Vec<Listed>, as_json: bool) -> Result<()> {
+    if as_json {
+        print_json(&latest)?;
+    } else if latest.is_empty() {
         eprintln!("no dead letters");
     } else {
-        let rows = latest.into_values().map(Listed::into_row);
+        let rows = latest.into_iter().map(Listed::into_row);
         print_table(["id", "time", "kind", "what", "reason"], rows)?;
     }
     Ok(())
@@ -197,6 +211,10 @@ fn show(args: &Args, cluster: &Cluster, id: &str, raw: bool) -> Result<()> {
         }
         Ok(())
     })?;
+    print_whole(args, &found, id, raw)
+}
+
+fn print_whole(args: &Args, found: &[(Listed, Bytes)], id: &str, raw: bool) -> Result<()> {
     ensure!(
         !found.is_empty(),
         "there is no dead letter {id:?}; `hook dlq` lists them"

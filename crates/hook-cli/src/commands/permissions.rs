@@ -19,10 +19,38 @@ pub fn needed(
     let enabled = settings.sources.iter().filter(|source| source.is_enabled());
     let sources = enabled.map(|source| names.prefixed(&source.name));
     let delivery = Topics::new(&settings.deliver.base, &settings.kafka);
+    let reports = settings.kafka.reports_topic().name;
     match role {
+        Role::Admin if settings.admin.base.token.is_none() => Vec::new(),
+        Role::Admin => {
+            let Topics {
+                events,
+                dlq,
+                attempts,
+                health,
+                endpoints,
+                replays,
+                replay_queue,
+                ..
+            } = delivery;
+            let written = [&events, &endpoints, &replays, &replay_queue];
+            let written = written.map(|topic| Permission::WriteTopic(topic.name.clone()));
+            let read = [events, dlq, attempts, health, endpoints, replays].map(|topic| topic.name);
+            let read = sources
+                .chain(read)
+                .chain([reports, names.internal("outcomes")]);
+            let group = Permission::ReadGroup(names.reader_group());
+            read.map(Permission::ReadTopic)
+                .chain(written)
+                .chain([group])
+                .collect()
+        }
         Role::Serve => {
-            let mut needed =
-                Vec::from_iter(sources.chain([names.dlq()]).map(Permission::WriteTopic));
+            let mut needed = Vec::from_iter(
+                sources
+                    .chain([names.dlq(), reports])
+                    .map(Permission::WriteTopic),
+            );
             let mut endpoints = settings.deliver.base.endpoints.iter();
             if endpoints.any(|endpoint| endpoint.options().max_payload.is_some()) {
                 let linked = [delivery.events, delivery.state, delivery.replay_queue];

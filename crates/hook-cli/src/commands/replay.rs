@@ -12,18 +12,22 @@ use clap::ArgGroup;
 use hook_deliver::{
     Catalog,
     records::Status,
-    replay::{self, Plan, Progress, Redirect, Replay, Selection, Watch},
+    replay::{self, Item, Progress, Redirect, Replay, Selection, Watch},
 };
 use hook_kafka::Cluster;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde_json::json;
+use tokio::runtime::Handle;
 
 use crate::{
+    api::{self, Api},
     dev,
     settings::{Settings, parse_duration},
     terminal::{print_json, print_table},
 };
+
+mod remote;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true)))]
@@ -72,7 +76,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["dry_run", "into_core"])]
     wait: bool,
     /// Who asks for it, for the record [default: $USER]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "admin_url")]
     by: Option<String>,
     /// List earlier replays
     #[arg(long, group = "what", conflicts_with = "cancel")]
@@ -83,6 +87,8 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    admin: api::Flags,
 }
 
 /// A date means its start in UTC.
@@ -97,7 +103,29 @@ pub fn time(text: &str) -> Result<Timestamp, String> {
     time.ok_or_else(|| "expected such as 2027-01-02T12:00:00Z, 2027-01-02 or 2h".to_owned())
 }
 
+impl Args {
+    fn selection(&self) -> Result<Selection> {
+        let status = self
+            .status
+            .as_deref()
+            .map(|name| serde_json::from_value::<Status>(name.into()));
+        Ok(Selection {
+            ids: self.ids.clone(),
+            source: self.source.clone(),
+            event_type: self.event_type.clone(),
+            since: self.since,
+            until: self.until,
+            endpoints: self.endpoints.clone(),
+            status: status.transpose()?,
+            into_core: self.into_core,
+        })
+    }
+}
+
 pub fn run(args: Args, mut settings: Settings) -> Result<()> {
+    if args.admin.admin_url.is_some() {
+        return Handle::current().block_on(remote::run(&Api::find(&args.admin, settings)?, &args));
+    }
     dev::join_running(&mut settings);
     let delivery = Arc::new(settings.deliver.checked()?);
     let redirect = args.to.as_deref().map(Redirect::trusted).transpose()?;
@@ -109,25 +137,13 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
         return print_replays(&replay::list(&cluster, catalog.topics())?, args.json);
     }
 
-    let status = args
-        .status
-        .map(|name| serde_json::from_value::<Status>(name.into()));
-    let selection = Selection {
-        ids: args.ids,
-        source: args.source,
-        event_type: args.event_type,
-        since: args.since,
-        until: args.until,
-        endpoints: args.endpoints,
-        status: status.transpose()?,
-        into_core: args.into_core,
-    };
+    let selection = args.selection()?;
     let searching = ProgressBar::new_spinner().with_message("reading the topics");
     searching.enable_steady_tick(Duration::from_millis(100));
     let mut plan = replay::plan(&catalog, selection)?;
     drop(searching);
     if args.dry_run {
-        return print_plan(&plan, args.json);
+        return print_plan(&plan.items, plan.items.len(), args.json);
     }
     ensure!(
         !plan.items.is_empty(),
@@ -147,8 +163,11 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
     })?;
     drop(queueing);
     let progress = watch.map(|watch| follow(watch, &replay)).transpose()?;
+    conclude(&replay, progress, args.json)
+}
 
-    if args.json {
+fn conclude(replay: &Replay, progress: Option<Progress>, as_json: bool) -> Result<()> {
+    if as_json {
         print_json(&json!({"replay": replay, "progress": progress}))?;
     } else {
         let ended = progress.map(
@@ -162,7 +181,7 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
         );
         let Replay {
             id, queued, total, ..
-        } = &replay;
+        } = replay;
         writeln!(
             io::stdout(),
             "{id} queued {queued} of {total}{}",
@@ -194,11 +213,11 @@ fn follow(mut watch: Watch, replay: &Replay) -> Result<Progress> {
     Ok(watch.progress)
 }
 
-fn print_plan(plan: &Plan, as_json: bool) -> Result<()> {
+fn print_plan(items: &[Item], total: usize, as_json: bool) -> Result<()> {
     if as_json {
-        return Ok(print_json(&plan.items)?);
+        return Ok(print_json(&items)?);
     }
-    let rows = plan.items.iter().map(|item| {
+    let rows = items.iter().map(|item| {
         [
             format!("{:.3}", item.timestamp),
             item.event_id.clone(),
@@ -207,7 +226,7 @@ fn print_plan(plan: &Plan, as_json: bool) -> Result<()> {
         ]
     });
     print_table(["received", "event", "type", "to"], rows)?;
-    eprintln!("{} would be replayed", plan.items.len());
+    eprintln!("{total} would be replayed");
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Write},
+    net::SocketAddr,
     time::Duration,
 };
 
@@ -58,7 +59,7 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
         let listings: Vec<_> = settings
             .sources
             .iter()
-            .map(|source| listing(&settings, source))
+            .map(|source| listing(&settings, source, settings.serve.listen))
             .collect();
         if args.json {
             return Ok(print_json(&listings)?);
@@ -76,13 +77,9 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
     let source = settings.source(name)?;
     let directory = settings.setup_dir();
     let details = Details {
-        listing: listing(&settings, source),
-        about: source.handler.about(),
-        verify_token_variable: source.verify_token_variable(),
-        tolerance: window(hook_serve::Source::from(source).tolerance),
-        warnings: source.warnings(&settings).collect(),
         setup_tokens: setup_tokens::read(&directory, &source.name)
             .with_context(|| format!("cannot read {}", directory.display()))?,
+        ..details(&settings, source, settings.serve.listen)
     };
     if args.json {
         print_json(&details)?
@@ -92,11 +89,44 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
     Ok(())
 }
 
-fn listing<'a>(settings: &Settings, source: &'a SourceSettings) -> Listing<'a> {
+/// `listen` is where `serve` listens, if it does so in this process.
+pub fn for_admin(
+    settings: &Settings,
+    listen: Option<SocketAddr>,
+) -> Vec<hook_admin::model::Source> {
+    let describe = |source| {
+        let details = details(settings, source, listen.unwrap_or(settings.serve.listen));
+        hook_admin::model::Source {
+            help: details.lines(),
+            name: details.listing.name.to_owned(),
+            enabled: details.listing.enabled,
+            url: details.listing.url,
+            variable: details.listing.variable,
+        }
+    };
+    settings.sources.iter().map(describe).collect()
+}
+
+fn details<'a>(
+    settings: &'a Settings,
+    source: &'a SourceSettings,
+    listen: SocketAddr,
+) -> Details<'a> {
+    Details {
+        listing: listing(settings, source, listen),
+        about: source.handler.about(),
+        verify_token_variable: source.verify_token_variable(),
+        tolerance: window(hook_serve::Source::from(source).tolerance),
+        warnings: source.warnings(settings).collect(),
+        setup_tokens: Vec::new(),
+    }
+}
+
+fn listing<'a>(settings: &Settings, source: &'a SourceSettings, listen: SocketAddr) -> Listing<'a> {
     let base = settings
         .public_url
         .clone()
-        .unwrap_or_else(|| format!("http://{}", reachable(settings.serve.listen)));
+        .unwrap_or_else(|| format!("http://{}", reachable(listen)));
     Listing {
         name: &source.name,
         provider: source.handler.source_name(),
@@ -119,7 +149,7 @@ fn window(tolerance: Option<Duration>) -> String {
 }
 
 impl Details<'_> {
-    fn print(&self) -> io::Result<()> {
+    fn lines(&self) -> Vec<[String; 2]> {
         let Self { listing, about, .. } = self;
         let lines = [
             (
@@ -152,11 +182,17 @@ impl Details<'_> {
             .warnings
             .iter()
             .map(|warning| ("warning", warning.as_str()));
-        for (label, text) in lines
+        let lines = lines
             .into_iter()
             .chain(warnings)
-            .filter(|(_, text)| !text.is_empty())
-        {
+            .filter(|(_, text)| !text.is_empty());
+        lines
+            .map(|(label, text)| [label, text].map(str::to_owned))
+            .collect()
+    }
+
+    fn print(&self) -> io::Result<()> {
+        for [label, text] in &self.lines() {
             writeln!(io::stdout(), "{label:14}{}", printable(text))?;
         }
         if self.setup_tokens.is_empty() {

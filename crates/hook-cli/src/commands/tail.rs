@@ -5,12 +5,24 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use hook_admin::model::Streamed;
 use hook_kafka::{Cluster, Error, Message, Reader, Start};
+use http::Method;
 use jiff::Timestamp;
 use relay_core::{dead_letter::DeadLetter, envelope::StoredEnvelope, json::Json};
+use tokio::runtime::Handle;
 
-use crate::{dev, settings::Settings, terminal::printable};
+use crate::{
+    api::{self, Api},
+    dev,
+    settings::Settings,
+    terminal::printable,
+};
+
+mod forward;
+
+use forward::Forward;
 
 /// How far back a filter looks in each partition for the latest events that pass it.
 const FILTERED_LOOKBACK: i64 = 2000;
@@ -35,9 +47,33 @@ pub struct Args {
     /// Print each whole envelope on one line
     #[arg(long)]
     json: bool,
+    /// Also post each new event to this URL, once, signed with FORWARD_SECRET as an endpoint's would be
+    #[arg(long, value_name = "URL", conflicts_with_all = ["last", "from_beginning", "no_follow"])]
+    forward: Option<String>,
+    /// Follow core's new events through this admin, instead of reading Kafka
+    #[arg(long, value_name = "URL", conflicts_with_all = ["topic", "last", "from_beginning", "no_follow"])]
+    admin_url: Option<url::Url>,
 }
 
 pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
+    let forward = args
+        .forward
+        .as_ref()
+        .map(|url| Forward::new(url, &settings))
+        .transpose()?;
+    let show = |value: &[u8], letter| {
+        if let Some((_, line)) = line_of(args, value, letter) {
+            writeln!(io::stdout(), "{line}")?;
+            forward.iter().for_each(|forward| forward.post(value));
+        }
+        Ok(())
+    };
+    if args.admin_url.is_some() {
+        let flags = api::Flags {
+            admin_url: args.admin_url.clone(),
+        };
+        return follow_admin(&Api::find(&flags, settings)?, args, show);
+    }
     dev::join_running(&mut settings);
     let cluster = Cluster::connect(settings.kafka)?;
     let prefixed = cluster.names().prefixed(&args.topic);
@@ -49,6 +85,7 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
     }?;
     // Each event may be followed by a transaction's marker, which takes an offset too.
     let lookback = match (args.from_beginning, &args.source) {
+        _ if forward.is_some() => 0,
         (true, _) => i64::MAX,
         (false, Some(_)) if args.last > 0 => FILTERED_LOOKBACK.max(2 * i64::from(args.last)),
         (false, _) => 2 * i64::from(args.last),
@@ -79,7 +116,11 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
         unread.collect(),
         || false,
         |message| {
-            match line_of(args, message) {
+            match line_of(
+                args,
+                message.value().unwrap_or_default(),
+                letter_of(message),
+            ) {
                 Some((_, line)) if args.from_beginning => printed = print(&line),
                 line => latest.extend(line),
             }
@@ -99,18 +140,38 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
     eprintln!("following {}; Ctrl-C stops", partitions[0].topic);
     cluster.monitor();
     loop {
-        if let Some((_, line)) = reader
-            .poll(Duration::from_secs(1))?
-            .and_then(|message| line_of(args, &message))
-        {
-            print(&line)?;
+        if let Some(message) = reader.poll(Duration::from_secs(1))? {
+            show(message.value().unwrap_or_default(), letter_of(&message))?;
         }
     }
 }
 
-fn line_of(args: &Args, message: &Message<'_>) -> Option<(Timestamp, String)> {
-    let value = message.value().unwrap_or_default();
-    let letter = DeadLetter::of(&message.to_record());
+fn follow_admin(
+    api: &Api,
+    args: &Args,
+    show: impl Fn(&[u8], Option<DeadLetter>) -> Result<()>,
+) -> Result<()> {
+    let (runtime, query) = (Handle::current(), [("source", &args.source)]);
+    let mut stream = runtime.block_on(api.open(Method::GET, &["stream"], &query))?;
+    eprintln!("following core; Ctrl-C stops");
+    let mut line = Vec::new();
+    while let Some(chunk) = runtime.block_on(stream.chunk())? {
+        for part in chunk.split_inclusive(|byte| *byte == b'\n') {
+            line.extend_from_slice(part);
+            if line.pop_if(|byte| *byte == b'\n').is_some() && !line.is_empty() {
+                let Streamed { envelope } = serde_json::from_slice(&std::mem::take(&mut line))?;
+                show(envelope.as_bytes(), None)?;
+            }
+        }
+    }
+    bail!("the admin has ended the stream")
+}
+
+fn letter_of(message: &Message<'_>) -> Option<DeadLetter> {
+    DeadLetter::of(&message.to_record())
+}
+
+fn line_of(args: &Args, value: &[u8], letter: Option<DeadLetter>) -> Option<(Timestamp, String)> {
     let envelope = StoredEnvelope::parse(value)
         .ok()
         .filter(|_| letter.is_none());

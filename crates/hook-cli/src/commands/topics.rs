@@ -13,7 +13,7 @@ pub fn wanted(settings: &Settings) -> Vec<TopicSpec> {
     let relay = Relay::new(settings.relay.clone(), &settings.kafka);
     let source_topics = sources.map(|source| settings.kafka.source_topic(&source.name));
     let mut topics: Vec<_> = source_topics
-        .chain([relay.state_topic()])
+        .chain([relay.state_topic(), settings.kafka.reports_topic()])
         .chain(relay.output_topics())
         .collect();
     for topic in hook_deliver::Topics::new(&settings.deliver.base, &settings.kafka).all() {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use hook_kafka::embedded::Snapshot;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{SECRET_KEY, Settings};
+use crate::settings::{ADMIN_TOKEN, SECRET_KEY, Settings};
 
 const SNAPSHOT_FORMAT: u8 = 1;
 const SNAPSHOT: &str = "snapshot";
@@ -114,6 +114,11 @@ impl Home {
         for source in &mut settings.sources {
             super::secrets::supply(source, &mut generated);
         }
+        settings.admin.base.token.get_or_insert_with(|| {
+            let token = generated.entry(ADMIN_TOKEN.to_owned());
+            let token = token.or_insert_with(|| uuid::Uuid::new_v4().simple().to_string());
+            token.as_str().into()
+        });
         if settings.deliver.key_text.is_none() {
             let key = generated.entry(SECRET_KEY.to_owned());
             let key = key.or_insert_with(|| hook_serve::Generated::random().secret);

@@ -19,6 +19,8 @@ const SESSION: &str = "session.json";
 #[derive(Serialize, Deserialize)]
 pub struct Session {
     pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    pub admin_token: String,
     pub brokers: String,
     pub topic_prefix: String,
     pub secrets: BTreeMap<String, String>,
@@ -70,6 +72,10 @@ pub fn join_running(settings: &mut Settings) {
     };
     settings.serve.listen = session.listen;
     settings.serve.tls = None;
+    settings.admin.url = None;
+    settings.admin.listen = session.admin;
+    settings.admin.tls = None;
+    settings.admin.base.token = Some(session.admin_token.into());
     settings.kafka.brokers = session.brokers;
     settings.kafka.names = Names::new(&session.topic_prefix);
     settings.kafka.credentials = None;

@@ -78,6 +78,9 @@ impl Report {
             // The right name in the wrong section, or else a misspelling.
             let misplaced = keys().filter(|known| known.rsplit('.').next() == Some(leaf));
             let hint = match nearest(&key, misplaced).or_else(|| nearest(&key, keys())) {
+                _ if key.starts_with("admin.") && leaf.contains("token") => {
+                    "; tokens are set by HOOK_ADMIN__TOKEN and HOOK_ADMIN__READ_TOKEN".to_owned()
+                }
                 _ if leaf.contains("secret") || leaf.contains("password") => {
                     "; secrets are set by variables such as HMAC_SECRET_GITHUB and ENDPOINT_SECRET_BILLING".to_owned()
                 }

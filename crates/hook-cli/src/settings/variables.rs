@@ -14,6 +14,10 @@ pub const DOTENV: &str = ".env";
 const NOT_SETTINGS: &[&str] = &[
     "HOOK_CONFIG",
     "HOOK_BIN",
+    "HOOK_ADMIN__TOKEN",
+    "HOOK_ADMIN__TOKEN_FILE",
+    "HOOK_ADMIN__READ_TOKEN",
+    "HOOK_ADMIN__READ_TOKEN_FILE",
     "HOOK_SECRET_KEY",
     "HOOK_SECRET_KEY_FILE",
 ];

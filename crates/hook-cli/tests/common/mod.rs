@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub mod admin;
 pub mod http;
 pub mod kafka;
 pub mod process;

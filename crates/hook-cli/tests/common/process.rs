@@ -36,6 +36,7 @@ impl Site {
             variables: BTreeMap::new(),
         }
         .with("HOOK_SERVE__LISTEN", "127.0.0.1:0")
+        .with("HOOK_ADMIN__LISTEN", "127.0.0.1:0")
         .with("HOOK_OPS_LISTEN", "127.0.0.1:0")
         .with("HOOK_LOG_FORMAT", "json")
         // Nothing listens there, whereas a developer's own Kafka may be at the default.
@@ -106,11 +107,15 @@ impl Site {
         self.start_command(self.command(args))
     }
 
-    pub fn start_command(&self, mut command: Command) -> Running {
+    pub fn spawn(&self, mut command: Command) -> Running {
         let log = NamedTempFile::new().unwrap();
         let append = || File::options().append(true).open(&log).unwrap();
         let child = command.stdout(append()).stderr(append()).spawn().unwrap();
-        let mut running = Running { child, log };
+        Running { child, log }
+    }
+
+    pub fn start_command(&self, command: Command) -> Running {
+        let mut running = self.spawn(command);
         wait_until("hook to start", || {
             assert!(
                 running.child.try_wait().unwrap().is_none(),

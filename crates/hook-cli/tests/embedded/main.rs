@@ -3,11 +3,13 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod admin;
 mod commands;
 mod connections;
 mod deliver;
 mod dev;
 mod install;
+mod monitoring;
 mod sources;
 mod spool;
 mod tls;

@@ -12,7 +12,7 @@ fn site() -> Site {
 }
 
 /// Writes a certificate behind an intermediate, and returns its new root.
-fn install(site: &Site) -> Identity {
+pub fn install(site: &Site) -> Identity {
     let root = Identity::new("root", None);
     let intermediate = Identity::new("intermediate", Some(&root));
     let own = Identity::new("hook", Some(&intermediate));

@@ -9,6 +9,7 @@ use relay_core::{
     envelope::StoredEnvelope,
 };
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use wildmatch::WildMatch;
 
 use crate::{
@@ -21,7 +22,7 @@ use crate::{
 const MAX_ITEMS: usize = 1_000_000;
 
 /// An event must meet every condition that is given.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Selection {
     pub ids: Vec<String>,
@@ -41,7 +42,7 @@ pub struct Selection {
 }
 
 /// One delivery of a replay.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Item {
     pub event_id: String,
     pub source: String,
@@ -51,6 +52,7 @@ pub struct Item {
     /// `None` for core.
     pub endpoint: Option<String>,
     /// Where the envelope is.
+    #[schema(value_type = Object)]
     pub partition: Partition,
     pub offset: i64,
 }

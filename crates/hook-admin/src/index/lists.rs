@@ -1,0 +1,94 @@
+//! Rejections, dead letters and the catalog.
+
+use rusqlite::{Connection, params, types::FromSqlError};
+
+use super::{
+    named,
+    page::{Key, Window},
+    rows,
+    story::load,
+    timestamp,
+};
+use crate::{
+    Error,
+    model::{DeadLetter, DeadLetterQuery, Kind, ListQuery, Page, Rejection},
+};
+
+const MAX_KINDS: i64 = 5000;
+
+pub fn rejections(connection: &Connection, query: &ListQuery) -> Result<Page<Rejection>, Error> {
+    let window = Window::new(query.cursor.as_deref(), query.limit)?;
+    let sql = "SELECT time, rowid, replica, source, status, cause, reason, client, similar FROM rejections
+               WHERE (time, rowid) < (?1, ?2) AND (?4 IS NULL OR source = ?4)
+               ORDER BY time DESC, rowid DESC LIMIT ?3";
+    let values = params![
+        window.before.0,
+        window.before.1,
+        window.wanted(),
+        query.source
+    ];
+    Ok(window.page(rows(connection, sql, values, |row| {
+        let rejection = Rejection {
+            timestamp: timestamp(row.get(0)?),
+            replica: row.get(2)?,
+            source: row.get(3)?,
+            status: row.get(4)?,
+            cause: row.get(5)?,
+            reason: row.get(6)?,
+            client: row.get(7)?,
+            similar: row.get(8)?,
+        };
+        Ok((Key(row.get(0)?, row.get(1)?), rejection))
+    })?))
+}
+
+pub fn dead_letters(
+    connection: &Connection,
+    query: &DeadLetterQuery,
+) -> Result<Page<DeadLetter>, Error> {
+    let window = Window::new(query.cursor.as_deref(), query.limit)?;
+    let sql = "SELECT l.time, l.rowid, number || ':' || offset, letter, source, type, status
+               FROM dead_letters l JOIN streams ON streams.id = stream
+               LEFT JOIN deliveries d ON d.hash = l.hash AND d.endpoint = l.endpoint
+               WHERE (l.time, l.rowid) < (?1, ?2) AND (?4 IS NULL OR source = ?4) AND (?5 IS NULL OR l.endpoint = ?5)
+                   AND l.time >= ?7 AND (?6 OR coalesce(status, 'failed') = 'failed')
+               ORDER BY l.time DESC, l.rowid DESC LIMIT ?3";
+    let since = query.since.map_or(i64::MIN, |since| since.as_millisecond());
+    let Key(time, row) = window.before;
+    let values = params![
+        time,
+        row,
+        window.wanted(),
+        query.source,
+        query.endpoint,
+        query.all == Some(true),
+        since
+    ];
+    Ok(window.page(rows(connection, sql, values, |row| {
+        let letter = DeadLetter {
+            id: row.get(2)?,
+            letter: serde_json::from_slice(row.get_ref(3)?.as_bytes()?)
+                .map_err(|_| FromSqlError::InvalidType)?,
+            source: row.get(4)?,
+            event_type: row.get(5)?,
+            status: row.get::<_, Option<_>>(6)?.and_then(named),
+        };
+        Ok((Key(row.get(0)?, row.get(1)?), letter))
+    })?))
+}
+
+pub fn catalog(connection: &Connection) -> Result<Vec<Kind>, Error> {
+    let sql = "SELECT time, hash, (SELECT coalesce(sum(count), 0) FROM kind_counts WHERE kind = id)
+               FROM kinds ORDER BY source, type LIMIT ?";
+    let mut kinds = Vec::new();
+    for (time, id, count) in rows(connection, sql, [MAX_KINDS], |row| row.try_into())? {
+        kinds.extend(load(connection, Key(time, id))?.map(|latest| Kind {
+            source: latest.source,
+            event_type: latest.event_type,
+            last_seen: latest.timestamp,
+            example: latest.id,
+            count,
+        }));
+    }
+    Ok(kinds)
+}

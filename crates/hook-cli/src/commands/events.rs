@@ -1,0 +1,188 @@
+//! `hook events`
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use hook_admin::model::{AdminState, Event, EventQuery, Kind, Story, name_of};
+use hook_deliver::records::Delivery;
+use http::Method;
+use jiff::Timestamp;
+
+use super::replay::time;
+use crate::{
+    api::{self, Api, Refusal},
+    settings::Settings,
+    terminal::{print_json, print_rows, print_table},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// An event id, a dedup key, an entity or the provider's own id
+    query: Option<String>,
+    /// Only this source's events
+    #[arg(long)]
+    source: Option<String>,
+    /// Only events whose type matches this glob
+    #[arg(long = "type", value_name = "GLOB")]
+    event_type: Option<String>,
+    /// Only events with this status
+    #[arg(long, value_parser = ["received", "duplicate", "coalesced", "relayed", "pending", "delivered", "failed"])]
+    status: Option<String>,
+    /// Only events received from then on: a time with its zone, a date, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Timestamp>,
+    /// Only events received before then
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Timestamp>,
+    /// How many of the latest to list
+    #[arg(long, short = 'n', default_value_t = 50, value_name = "COUNT")]
+    last: usize,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    admin: api::Flags,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Tell an event's whole story
+    Show {
+        /// The event's id
+        id: String,
+        /// Print only its envelope, byte for byte
+        #[arg(long, conflicts_with = "json")]
+        raw: bool,
+    },
+    /// List each source and type that has been seen
+    Catalog,
+}
+
+pub async fn run(args: Args, settings: Settings) -> Result<()> {
+    let api = Api::find(&args.admin, settings)?;
+    let AdminState { index, .. } = api.get(&["status"], &()).await?;
+    if index.catching_up {
+        eprintln!(
+            "warning: the index has {} records to go, so results are partial",
+            index.behind
+        );
+    }
+    match &args.action {
+        None => search(&api, args).await,
+        Some(Action::Show { id, raw: true }) => {
+            let envelope = api
+                .open(Method::GET, &["events", id, "envelope"], &())
+                .await?;
+            Ok(io::stdout().write_all(&envelope.bytes().await?)?)
+        }
+        Some(Action::Show { id, .. }) => {
+            let story = api.get(&["events", id], &()).await?;
+            Ok(if args.json {
+                print_json(&story)
+            } else {
+                tell(&story)
+            }?)
+        }
+        Some(Action::Catalog) => {
+            let kinds: Vec<Kind> = api.get(&["catalog"], &()).await?;
+            let header = ["source", "type", "count", "last seen", "example"];
+            Ok(print_rows(&kinds, args.json, header, |kind| {
+                [
+                    &kind.source,
+                    &kind.event_type,
+                    &kind.count.to_string(),
+                    &format!("{:.0}", kind.last_seen),
+                    &kind.example,
+                ]
+                .map(String::clone)
+            })?)
+        }
+    }
+}
+
+async fn search(api: &Api, args: Args) -> Result<()> {
+    let query = EventQuery {
+        q: args.query,
+        source: args.source,
+        event_type: args.event_type,
+        status: args
+            .status
+            .map(|name| serde_json::from_value(name.into()))
+            .transpose()?,
+        since: args.since,
+        until: args.until,
+        ..EventQuery::default()
+    };
+    let page = |cursor, limit| EventQuery {
+        cursor,
+        limit,
+        ..query.clone()
+    };
+    let events: Vec<Event> = api.latest("events", args.last, page).await?;
+    let header = ["received", "event", "status", "type", "dedup key"];
+    print_rows(&events, args.json, header, |event| {
+        [
+            format!("{:.3}", event.timestamp),
+            event.id.clone(),
+            name_of(event.status),
+            event.event_type.clone(),
+            event.dedup_key.clone(),
+        ]
+    })?;
+    if events.is_empty() && query.q.is_some() {
+        return Err(Refusal::not_found(
+            "no event matches; `hook rejections` shows requests that were refused",
+        )
+        .into());
+    }
+    Ok(())
+}
+
+fn tell(story: &Story) -> io::Result<()> {
+    let copies = story.copies.iter().map(|copy| {
+        let fate = match (copy.in_core, &copy.replaced_by) {
+            (true, _) => "relayed".to_owned(),
+            (false, Some(newer)) => format!("coalesced into {newer}"),
+            (false, None) => name_of(copy.status),
+        };
+        let what = format!("{} ({}) received", copy.event_type, copy.dedup_key);
+        (copy.timestamp, what, fate, String::new())
+    });
+    let deliveries = story.deliveries.iter().map(|delivery| {
+        let Delivery {
+            endpoint,
+            attempt,
+            reason,
+            next_due,
+            replay,
+            ..
+        } = delivery;
+        let notes = [
+            attempt
+                .as_ref()
+                .map(|attempt| format!("attempt {}: {}", attempt.number, attempt.summary())),
+            reason.clone().filter(|_| attempt.is_none()),
+            next_due.map(|due| format!("next due {due:.0}")),
+            replay.clone(),
+        ];
+        let notes = Vec::from_iter(notes.into_iter().flatten()).join("; ");
+        (
+            delivery.timestamp,
+            format!("to {endpoint}"),
+            name_of(delivery.status),
+            notes,
+        )
+    });
+    let mut steps = Vec::from_iter(copies.chain(deliveries));
+    steps.sort_by_key(|(time, ..)| *time);
+    let steps = steps
+        .into_iter()
+        .map(|(time, what, fate, notes)| [format!("{time:.3}"), what, fate, notes]);
+    let again = story
+        .core_replays
+        .iter()
+        .map(|id| ["", "to core", "replayed", id].map(str::to_owned));
+    print_table(["time", "what", "status", "notes"], steps.chain(again))
+}

@@ -1,0 +1,80 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::{
+    common::{Kafka, Webhook, admin::TOKEN, receiver::Receiver},
+    envelope,
+};
+
+#[test]
+fn the_story_tells_of_each_copy_and_of_the_next_attempt() {
+    let (kafka, receiver) = (Kafka::real(), Receiver::always(503));
+    let site = kafka
+        .site()
+        .with_tokens()
+        .with("HOOK_SOURCES__GITHUB__COOLDOWN", "5s");
+    let site = site.with_endpoint("app", &receiver.url(), "retry = [\"1h\"]");
+    let hook = site.start(&["run"]);
+    let replica = kafka.site();
+    let other = replica.start(&["serve"]);
+
+    let webhooks = [(); 3].map(|()| Webhook::about(1, "edited"));
+    let [first, replaced, last] = webhooks
+        .each_ref()
+        .map(|webhook| webhook.accepted_by(hook.ingress()));
+    hook.await_answer(&format!("events/{first}"), "/event/status", "pending");
+    webhooks[0].accepted_by(other.ingress());
+    hook.await_answer(&format!("events/{first}"), "/copies/1/status", "duplicate");
+    hook.await_answer(&format!("events/{replaced}"), "/event/replaced_by", last);
+    let health = hook.await_answer("endpoints/app", "/latest/attempt/http_status", 503);
+    assert!(health["latest"]["next_due"].is_string());
+    hook.await_answer("endpoints/app", "/health/pending", 2);
+
+    let mut forged = Webhook::about(2, "opened");
+    forged.secret = "another".to_owned();
+    assert_eq!(forged.post(other.ingress()).status, 401);
+    hook.await_answer("rejections", "/items/0/status", 401);
+}
+
+#[test]
+fn the_index_resumes_rebuilds_and_finds_new_topics() {
+    let kafka = Kafka::real();
+    // The envelopes are dated, so they must not expire.
+    let site = kafka
+        .site()
+        .with_tokens()
+        .with("HOOK_KAFKA__RETENTION", "36000d");
+    let hook = site.start(&["admin"]);
+    hook.await_answer("status", "/index/catching_up", false);
+    site.output(&["topics"]);
+    kafka.produce(
+        "github",
+        &[
+            "no envelope".to_owned(),
+            envelope("one", None, 0),
+            envelope("two", None, 1),
+        ],
+    );
+    hook.await_answer("catalog", "/0/count", 2);
+    hook.await_answer("overview", "/relay_lag", 3);
+    assert_eq!(
+        hook.call(TOKEN, "GET /api/v1/events/one/envelope", "").body,
+        envelope("one", None, 0)
+    );
+    hook.stop();
+
+    kafka.produce("github", &[envelope("three", None, 2)]);
+    let hook = site.start(&["admin"]);
+    hook.await_answer("catalog", "/0/count", 3);
+    hook.wait_for_metric("hook_index_records_total", 1.0);
+
+    fs::remove_dir_all(site.path(".hook/index")).unwrap();
+    hook.wait_for_metric("hook_index_records_total", 5.0);
+    hook.await_answer("catalog", "/0/count", 3);
+    hook.stop();
+
+    let elsewhere = site.with("HOOK_KAFKA__TOPIC_PREFIX", &kafka.topic("other"));
+    let hook = elsewhere.start(&["admin"]);
+    hook.await_answer("events", "/items", json!([]));
+}
