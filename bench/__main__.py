@@ -7,7 +7,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import batch, dedup, definition, idle, latency, memory, outage, paced, providers, relay, serve
+from bench import admin, batch, dedup, definition, idle, latency, memory, outage, paced, providers, relay, serve
 from bench.rig import Rig
 from harness import payloads
 from harness.arguments import positive
@@ -28,6 +28,7 @@ SECTIONS = {
     "latency": latency,
     "outage": outage,
     "dedup": dedup,
+    "admin": admin,
     "idle": idle,
 }
 
@@ -45,8 +46,9 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=positive, default=3, help="runs behind each median (%(default)s)")
     add("--seconds", type=positive, default=5, help="length of each load (%(default)s)")
     add("--connections", type=positive, default=256, help="of wrk (%(default)s)")
-    add("--samples", type=positive, default=200, help="lone events, for latency (%(default)s)")
+    add("--samples", type=positive, default=200, help="lone events for latency, and searches for admin (%(default)s)")
     add("--ids", type=positive, default=10_000_000, help="in the window, for dedup (%(default)s)")
+    add("--events", type=positive, default=5_000_000, help="in the large index, for admin (%(default)s)")
     add("--chart", type=Path, metavar="SVG", help="where serve draws its figures")
     add("--build-dir", type=Path, default=CACHE / "bench", help="for the reference and the Go peer (%(default)s)")
     options = parser.parse_args()
@@ -74,6 +76,7 @@ def main() -> None:
                 connections=options.connections,
                 samples=options.samples,
                 ids=options.ids,
+                events=options.events,
                 chart=options.chart,
             )
             for name in options.sections or SECTIONS:

@@ -38,6 +38,7 @@ class Rig:
     connections: int
     samples: int
     ids: int
+    events: int
     chart: Path | None
 
     def deployment(self, **settings: str) -> Deployment:

@@ -32,6 +32,7 @@ def capture(directory: Path) -> tuple[dict[str, str], list[Webhook]]:
         "HOME": str(directory),
         "HOOK_SERVE__LISTEN": f"127.0.0.1:{port}",
         "HOOK_OPS_LISTEN": "127.0.0.1:0",
+        "HOOK_ADMIN__LISTEN": "127.0.0.1:0",
     }
     session = directory / ".hook" / "dev" / "session.json"
     with (

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import webhooks
+from harness.admin import TOKEN
 from harness.hook import Deployment, Role, binary
 from harness.kafka import Reader, event_id
 from harness.outcome import require, scratch
@@ -81,6 +82,7 @@ def works(cluster: SecureCluster, hook: Deployment, sign_in: Callable[[str], tup
         name, users[role] = sign_in(f"{hook.prefix}-{role}")
         cluster.grant(name, acls)
     succeeds(hook, users.pop("topics"), "topics")
+    users["admin"] = users["admin"] | {"HOOK_ADMIN__TOKEN": TOKEN}
     for role, user in users.items():
         succeeds(hook, user, "check", "--role", role)
     with start(hook, users["serve"], "serve") as serve, start(hook, users["relay"], "relay") as relay:

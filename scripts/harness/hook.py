@@ -29,14 +29,15 @@ def binary() -> str:
 
 
 class Role(Process):
-    """One replica. `port` takes webhooks if the role does, and is otherwise the operations port."""
+    """One replica. `port` takes webhooks or serves the API if the role does, and is otherwise for operations."""
 
     def __init__(self, role: str, home: Path, env: dict[str, str]) -> None:
         self.role, self.data_dir, self.ops_port = role, home, free_port()
-        port = free_port() if role in ("serve", "run") else self.ops_port
+        port = free_port() if role in ("serve", "run", "admin") else self.ops_port
         own = {"HOOK_DATA_DIR": str(home), "HOOK_OPS_LISTEN": f"127.0.0.1:{self.ops_port}"}
         if role in ("serve", "run"):
             own["HOOK_SERVE__LISTEN"] = f"127.0.0.1:{port}"
+        own["HOOK_ADMIN__LISTEN"] = f"127.0.0.1:{port if role == 'admin' else 0}"
         super().__init__([binary(), role], env | own, home.with_suffix(".log"), port)
 
     def await_ready(self, timeout: float = 60) -> None:
