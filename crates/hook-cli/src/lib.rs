@@ -13,6 +13,8 @@ mod commands;
 mod dev;
 mod logging;
 mod ops;
+#[cfg(test)]
+mod reference;
 mod roles;
 mod settings;
 mod telemetry;

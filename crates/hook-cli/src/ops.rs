@@ -34,10 +34,14 @@ impl Ops {
             .with_context(|| format!("cannot listen on {address} (ops_listen, HOOK_OPS_LISTEN)"))?;
         let buckets = PrometheusBuilder::new()
             .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), SECONDS_BUCKETS)?;
-        Ok(Self {
-            listener,
-            metrics: buckets.install_recorder()?,
-        })
+        let recorder = buckets.build_recorder();
+        let metrics = recorder.handle();
+        if metrics::set_global_recorder(recorder).is_err() {
+            tracing::warn!(
+                "this program has a metrics recorder of its own, so /metrics stays empty"
+            );
+        }
+        Ok(Self { listener, metrics })
     }
 
     pub fn address(&self) -> SocketAddr {

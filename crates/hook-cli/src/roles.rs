@@ -64,7 +64,7 @@ pub struct Process {
     /// Each returns how many records it left in a spool.
     roles: JoinSet<u64>,
     probes: Vec<Probe>,
-    stop: CancellationToken,
+    pub stop: CancellationToken,
 }
 
 pub struct Started {

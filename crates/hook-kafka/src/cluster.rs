@@ -207,11 +207,11 @@ impl Cluster {
 }
 
 fn monitor(cluster: &Weak<Cluster>) {
-    let reachable = metrics::gauge!("hook_kafka_reachable");
     metrics::describe_gauge!(
         "hook_kafka_reachable",
         "1 while Kafka answers, otherwise 0."
     );
+    let reachable = metrics::gauge!("hook_kafka_reachable");
     let mut last_cause = None;
     while let Some(cluster) = cluster.upgrade() {
         // One slow broker fails one probe.

@@ -52,6 +52,18 @@ const SECRETS: &[(&str, &str)] = &[
         super::SECRET_KEY,
         "Shared by all replicas. Encrypts the endpoints that are stored in Kafka, and signs `data_url` links.",
     ),
+    (
+        "HOOK_ADMIN__TOKEN",
+        "Turns on the console and the API: `openssl rand -hex 32`",
+    ),
+    (
+        "HOOK_ADMIN__READ_TOKEN",
+        "A second token, which can only look.",
+    ),
+    (
+        "FORWARD_SECRET",
+        "Signs the requests of `hook tail --forward`.",
+    ),
 ];
 
 pub struct Declared {
@@ -123,4 +135,32 @@ fn without_name(key: &str) -> String {
         [table, _, rest] if NAMED_TABLES.contains(&table) => format!("{table}.{NAME}.{rest}"),
         _ => key.to_owned(),
     }
+}
+
+/// The defaults, with every role able to start, and listening on a free loopback port.
+#[cfg(test)]
+pub fn harmless_settings(data_dir: &std::path::Path) -> Settings {
+    let (registry, report) = (Registry::built_in(), Report::default());
+    let listeners = all(&registry)
+        .into_iter()
+        .filter(|setting| setting.key.ends_with("listen"));
+    let environment = listeners
+        .map(|setting| {
+            (
+                super::section::variable_of(&setting.key),
+                "127.0.0.1:0".to_owned(),
+            )
+        })
+        .chain([
+            ("HOOK_DATA_DIR".to_owned(), data_dir.display().to_string()),
+            (super::ADMIN_TOKEN.to_owned(), "t".repeat(32)),
+        ]);
+    let loader = super::Loader {
+        registry,
+        file: None,
+        overrides: Vec::new(),
+    };
+    loader
+        .load_from(&Variables::new("", environment, &report), &report)
+        .unwrap()
 }

@@ -1,14 +1,12 @@
 //! Generates `docs/providers.md` from what the handlers say of themselves.
 
-use std::{env, fs};
-
 use hook_serve::{About, Confirmed, Registry};
 
 use super::window;
-use crate::settings::secret_variable;
-
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/providers.md");
-const UPDATE: &str = "UPDATE_DOCS=1 cargo test providers_page";
+use crate::{
+    reference::{UPDATE, assert_current},
+    settings::secret_variable,
+};
 
 fn page(registry: &Registry) -> String {
     let (mut table, mut sections) = (String::new(), String::new());
@@ -57,12 +55,5 @@ fn page(registry: &Registry) -> String {
 
 #[test]
 fn the_providers_page_is_current() {
-    let page = page(&Registry::built_in());
-    if env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(PAGE, &page).unwrap();
-    }
-    assert!(
-        fs::read_to_string(PAGE).unwrap() == page,
-        "docs/providers.md is out of date; run {UPDATE}"
-    );
+    assert_current("docs/providers.md", &page(&Registry::built_in()));
 }
