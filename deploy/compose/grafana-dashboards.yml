@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: hook
+    options:
+      path: /etc/hook/monitoring
