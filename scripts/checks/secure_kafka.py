@@ -24,12 +24,13 @@ Variables = dict[str, str]
 def documented(hook: Deployment) -> dict[str, list[Acl]]:
     """The ACLs of each role, from the manual's table."""
     acls: dict[str, list[Acl]] = {}
-    rows = re.findall(
-        r"^\| `(\w+)` \| (\S+) \| `webhooks\.(\S+)` \| (.+) \|$", (ROOT / "docs/kafka.md").read_text(), re.M
-    )
-    for role, resource, name, operations in rows:
-        name = hook.topic(name.replace("<source>", "github"))
-        acls.setdefault(role, []).extend(Acl(resource, name, operation) for operation in operations.split(", "))
+    manual = (ROOT / "docs/kafka.md").read_text()
+    for role, resource, names, operations in re.findall(r"^\| `(\w+)` \| (\S+) \| (.+) \| (.+) \|$", manual, re.M):
+        acls.setdefault(role, []).extend(
+            Acl(resource, hook.topic(name.replace("<source>", "github")), operation)
+            for name in re.findall(r"`webhooks\.(\S+)`", names)
+            for operation in operations.split(", ")
+        )
     return acls
 
 
