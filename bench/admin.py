@@ -18,6 +18,8 @@ from harness.outcome import require, wait_for
 TIMEOUT = 1800
 SMALL = 50_000
 MAX_RATIO = 3
+# The share of the load that may be unindexed when it ends. An index at half of serve's rate leaves 0.5.
+MAX_LAG_SHARE = 0.2
 PER_MILLISECOND = 50
 PER_ENTITY = 10
 TYPES = 25
@@ -124,7 +126,9 @@ def measure(rig: Rig, events: int) -> tuple[tuple[float, ...], dict[str, float]]
 def run(rig: Rig) -> None:
     table = Table("payloads", "serve events/s", "index lag, as ms of load", "CPU µs/event", "peak MiB")
     for payload_set in rig.sets:
-        table.row(payload_set, *medians(live(rig, payload_set) for _ in range(rig.rounds)))
+        rate, lag_ms, *cost = medians(live(rig, payload_set) for _ in range(rig.rounds))
+        table.row(payload_set, rate, lag_ms, *cost)
+        require(lag_ms <= MAX_LAG_SHARE * rig.seconds * 1e3, f"the index fell {lag_ms:.0f} ms behind serve")
     print()
     table = Table("rebuild of", "events/s", "CPU µs/event", "disk MiB", "peak MiB")
     times = []

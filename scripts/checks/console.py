@@ -139,6 +139,34 @@ def the_rest_are_replayed_at_once(page: Page) -> None:
     expect(page.get_by_text("No dead letters")).to_be_visible()
 
 
+def a_replay_keeps_to_what_is_shown(page: Page, dev: Dev, port: int) -> None:
+    Service.status = 422
+    visit(page, "Endpoints")
+    click(page, "New endpoint")
+    page.get_by_label("Name").fill("audit")
+    page.get_by_label("URL").fill(f"http://127.0.0.1:{port}/")
+    page.get_by_label("Events").fill("stripe:*")
+    click(page, "Create")
+    click(page, "Close")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("audit")
+    dev.invoice("evt_fourth")
+    visit(page, "Dead letters")
+    expect(page.locator("tbody tr")).to_have_count(2)
+    page.get_by_role("row").filter(has_text="audit").get_by_role("checkbox").check()
+    click(page, "Replay 1 selected…")
+    expect(page.get_by_text("This sends 1 event to audit.")).to_be_visible()
+    click(page, "Cancel")
+
+    visit(page, "Events")
+    page.get_by_label("status", exact=True).select_option("duplicate")
+    expect(page.get_by_role("button", name="Replay…")).to_have_count(0)
+    page.get_by_label("status", exact=True).select_option("failed")
+    click(page, "Replay…")
+    page.get_by_label("Send to").select_option("billing")
+    expect(page.get_by_text("This sends 1 event to billing.")).to_be_visible()
+    click(page, "Cancel")
+
+
 def the_tail_is_live(page: Page, dev: Dev) -> None:
     visit(page, "Events")
     dev.send("github", "--event", MARKUP, "-H", "X-GitHub-Delivery: deep", body="[" * 3000 + "]" * 3000)
@@ -198,6 +226,7 @@ def main() -> None:
         it_is_replayed(page)
         the_rest_are_replayed_at_once(page)
         the_tail_is_live(page, dev)
+        a_replay_keeps_to_what_is_shown(page, dev, service.server_port)
         the_second_token_only_looks(page)
         require(not faults, f"the browser met {faults}")
         service.shutdown()

@@ -251,7 +251,7 @@ pub struct Endpoint {
 pub struct EndpointChange {
     /// Required for a new endpoint.
     pub url: Option<String>,
-    /// Replaces every extra header.
+    /// Replaces every extra header. If there are any, a URL with another origin needs it.
     pub headers: Option<BTreeMap<String, String>>,
     #[schema(value_type = Options)]
     pub options: Map<String, Value>,

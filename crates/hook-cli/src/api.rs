@@ -40,8 +40,8 @@ impl Refusal {
 
     pub fn exit_code(&self) -> u8 {
         match self.0 {
-            StatusCode::BAD_REQUEST => 2,
-            StatusCode::NOT_FOUND | StatusCode::GONE => 3,
+            StatusCode::BAD_REQUEST => crate::USAGE,
+            StatusCode::NOT_FOUND | StatusCode::GONE => crate::NOT_FOUND,
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => 4,
             _ => 1,
         }

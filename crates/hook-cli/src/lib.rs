@@ -26,6 +26,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The command line or the settings are wrong. clap exits with the same.
 const USAGE: u8 = 2;
+const NOT_FOUND: u8 = 3;
 
 pub fn main(registry: Registry) -> ExitCode {
     let args = args::Args::parse();
@@ -51,13 +52,21 @@ pub fn main(registry: Registry) -> ExitCode {
         }
         Err(error) => {
             eprintln!("error: {error:#}");
-            if error.is::<settings::Mistakes>() {
-                USAGE.into()
-            } else if let Some(refusal) = error.downcast_ref::<api::Refusal>() {
-                refusal.exit_code().into()
-            } else {
-                ExitCode::FAILURE
-            }
+            exit_code(&error).into()
         }
+    }
+}
+
+/// The same whether a command asked the admin or Kafka.
+fn exit_code(error: &anyhow::Error) -> u8 {
+    use hook_deliver::{Error, Invalid};
+    if let Some(refusal) = error.downcast_ref::<api::Refusal>() {
+        return refusal.exit_code();
+    }
+    match error.downcast_ref() {
+        Some(Error::NoSuchEndpoint(_) | Error::NoSuchReplay(_)) => NOT_FOUND,
+        Some(Error::Invalid(_)) => USAGE,
+        _ if error.is::<settings::Mistakes>() || error.is::<Invalid>() => USAGE,
+        _ => 1,
     }
 }

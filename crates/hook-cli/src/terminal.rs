@@ -11,7 +11,7 @@ fn is_unsafe(c: char) -> bool {
 }
 
 /// The same JSON. Beyond ASCII, an unsafe character can stand only in a string.
-fn printable_json(json: &str) -> String {
+pub fn printable_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
         if c > '~' && is_unsafe(c) {

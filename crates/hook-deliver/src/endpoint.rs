@@ -31,7 +31,7 @@ const RESERVED_HEADERS: [&str; 9] = [
     "x-webhook-signature",
 ];
 
-/// All of an endpoint that is no secret. Durations are read as `"5m"` or `"PT5M"`.
+/// All of an endpoint that is no secret. Durations are read as `"5m"`, `"2d"` or `"PT5M"`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Options {
@@ -40,13 +40,16 @@ pub struct Options {
     pub filter: Option<String>,
     pub signature: Scheme,
     #[schema(value_type = String)]
+    #[serde(deserialize_with = "crate::duration::one")]
     pub timeout: SignedDuration,
     /// The waits between attempts. The last one repeats if `max_attempts` allows more.
     #[schema(value_type = Vec<String>)]
+    #[serde(deserialize_with = "crate::duration::many")]
     pub retry: Vec<SignedDuration>,
     /// By default one more than there are waits.
     pub max_attempts: Option<u32>,
     #[schema(value_type = String)]
+    #[serde(deserialize_with = "crate::duration::one")]
     pub max_age: SignedDuration,
     /// Requests at a time, from each replica.
     pub concurrency: u32,
@@ -58,6 +61,7 @@ pub struct Options {
     pub breaker_threshold: u32,
     /// The wait before the first probe.
     #[schema(value_type = String)]
+    #[serde(deserialize_with = "crate::duration::one")]
     pub breaker_cooldown: SignedDuration,
 }
 

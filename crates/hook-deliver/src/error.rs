@@ -9,6 +9,8 @@ pub enum Error {
     NoSuchEndpoint(String),
     #[error("there is no replay {0:?}")]
     NoSuchReplay(String),
+    #[error("the replay {0} has finished, so there is nothing to cancel")]
+    ReplayFinished(String),
     #[error("the endpoint {0} exists already")]
     Exists(String),
     #[error("the endpoint {0} stands in the settings file, so it can only be paused and resumed")]

@@ -12,6 +12,7 @@ mod backlog;
 mod breaker;
 mod catalog;
 mod deliver;
+pub mod duration;
 mod endpoint;
 mod error;
 mod filter;

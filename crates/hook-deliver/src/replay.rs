@@ -150,6 +150,34 @@ impl Replay {
         self.store(catalog)
     }
 
+    /// Whether it has run to its end.
+    pub fn is_done(&self, progress: Progress) -> bool {
+        self.state == State::Queued
+            && (self.selection.into_core || progress.settled() >= self.queued)
+    }
+
+    /// The delivery that an attempt record holds, if it is this replay's.
+    fn delivery_in(&self, record: Option<&[u8]>) -> Option<Delivery> {
+        let delivery = serde_json::from_slice::<Delivery>(record?).ok();
+        delivery.filter(|delivery| delivery.replay.as_ref() == Some(&self.id))
+    }
+
+    fn read_progress(&self, catalog: &Catalog) -> Result<Progress, Error> {
+        let mut progress = Progress::default();
+        scan(
+            &catalog.cluster,
+            &catalog.topics.attempts,
+            Some(self.timestamp),
+            |message| {
+                if let Some(delivery) = self.delivery_in(message.value()) {
+                    progress.count(&delivery);
+                }
+                Ok(())
+            },
+        )?;
+        Ok(progress)
+    }
+
     fn store(&self, catalog: &mut Catalog) -> Result<(), Error> {
         let topic = catalog.topics.replays.clone();
         write_counted(
@@ -210,10 +238,18 @@ pub fn list(cluster: &Cluster, topics: &Topics) -> Result<Vec<Replay>, Error> {
 }
 
 /// Ends the replay's deliveries that have not been made. What went into core stays there.
-pub fn cancel(catalog: &mut Catalog, id: &str) -> Result<Replay, Error> {
+/// A caller that knows its `progress` saves reading the attempt records.
+pub fn cancel(
+    catalog: &mut Catalog,
+    id: &str,
+    progress: Option<Progress>,
+) -> Result<Replay, Error> {
     let mut replays = list(&catalog.cluster, &catalog.topics)?.into_iter();
     let found = replays.find(|replay| replay.id == id);
     let mut replay = found.ok_or_else(|| Error::NoSuchReplay(id.to_owned()))?;
+    if replay.is_done(progress.map_or_else(|| replay.read_progress(catalog), Ok)?) {
+        return Err(Error::ReplayFinished(replay.id));
+    }
     catalog.note_cancelled(id)?;
     replay.state = State::Cancelled;
     replay.store(catalog)?;
@@ -264,9 +300,7 @@ impl Watch {
     /// Counts the next record, if one comes within `timeout` and is the replay's.
     pub fn poll(&mut self, replay: &Replay, timeout: Duration) -> Result<Option<Delivery>, Error> {
         let message = self.reader.poll(timeout)?;
-        let delivery = message
-            .and_then(|message| serde_json::from_slice::<Delivery>(message.value()?).ok())
-            .filter(|delivery| delivery.replay.as_ref() == Some(&replay.id));
+        let delivery = message.and_then(|message| replay.delivery_in(message.value()));
         delivery.iter().for_each(|found| self.progress.count(found));
         Ok(delivery)
     }

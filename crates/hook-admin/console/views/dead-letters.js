@@ -10,12 +10,12 @@ import { replayDialog } from "./replay-dialog.js";
 
 export async function deadLetters({ main, query, every }) {
   const { source, endpoint, all } = query;
-  // The event of each ticked letter, by the letter's id.
+  // The event and endpoint of each ticked letter, by the letter's id.
   const chosen = new Map();
   const label = h("span", "Replay all…");
-  const tick = ({ id, letter: { event_id } }) => {
+  const tick = ({ id, letter: { event_id, endpoint } }) => {
     const onchange = ({ target }) => {
-      if (target.checked) chosen.set(id, event_id);
+      if (target.checked) chosen.set(id, { event_id, endpoint });
       else chosen.delete(id);
       fill(label, chosen.size ? `Replay ${chosen.size} selected…` : "Replay all…");
     };
@@ -40,12 +40,7 @@ export async function deadLetters({ main, query, every }) {
     );
   const list = paged("dead-letters", { source, endpoint, all }, columns, nothing);
   const replay = () =>
-    replayDialog({
-      ids: [...new Set(chosen.values())],
-      source,
-      status: "failed",
-      endpoints: endpoint ? [endpoint] : [],
-    });
+    replayDialog({ source, status: "failed", endpoints: endpoint ? [endpoint] : [] }, [...chosen.values()]);
   const onchange = () => go(link("dead-letters", null, { ...query, all: !all }));
   const actions = [
     h("label.row.muted", h("input", { type: "checkbox", checked: Boolean(all), onchange }), "Show those replayed"),

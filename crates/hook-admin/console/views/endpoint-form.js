@@ -35,7 +35,8 @@ export function endpointForm(old) {
   const submit = async (given) => {
     const options = { events: list(given.events), filter: given.filter || null, timeout: given.timeout || undefined };
     if (given.retry || old) options.retry = list(given.retry);
-    const change = { url: given.url || null, headers: headersOf(given.headers), options };
+    const headers = headersOf(given.headers) ?? (given.clear ? {} : null);
+    const change = { url: given.url || null, headers, options };
     const saved = await send(old ? "PATCH" : "POST", path`endpoints/${old?.name ?? given.name}`, change);
     if (saved.secret) showSecret(saved);
     else go(link("endpoints", saved.name));
@@ -75,6 +76,7 @@ export function endpointForm(old) {
       h("textarea", { name: "headers", rows: 2, placeholder: "Authorization: Bearer …" }),
       `One on each line, stored encrypted.${kept}`,
     ),
+    old && h("label.row.muted", input("clear", { type: "checkbox" }), "Remove the stored headers"),
   ];
   ask({ title: old ? `Edit ${old.name}` : "New endpoint", body, confirm: old ? "Save" : "Create", submit });
 }

@@ -8,6 +8,8 @@ import { action, badge, button, clipped, command, empty, heading, select, when }
 import { replayDialog } from "./replay-dialog.js";
 
 const STATUSES = ["received", "relayed", "duplicate", "coalesced", "pending", "delivered", "failed"];
+// A replay selects by a delivery's status, which the other statuses of an event do not have.
+const DELIVERY_STATUS = { pending: "pending", delivered: "completed", failed: "failed" };
 
 export const eventColumns = {
   Received: (event) => when(event.timestamp),
@@ -72,11 +74,13 @@ export async function events({ main, query, every }) {
   const list = paged("events", conditions, eventColumns, Object.values(conditions).some(Boolean) ? noMatch : noEvents);
   const sources = new Set([...(await get("catalog")).map((kind) => kind.source), source].filter(Boolean));
   const toggle = () => go(link("events", null, { ...query, paused: !paused }));
+  const selection = { source, type, since, until, status: DELIVERY_STATUS[status] };
+  const isReplayable = !q && (!status || status in DELIVERY_STATUS);
   const actions = [
     button("", [icon("live"), paused ? "Paused" : "Live"], toggle, { "aria-pressed": String(!paused) }),
-    !q && action("", [icon("replays"), "Replay…"], () => replayDialog({ source, type, since, until })),
+    isReplayable && action("", [icon("replays"), "Replay…"], () => replayDialog(selection)),
   ];
-  const subtitle = q ? ["Matching ", h("code", q)] : "Every copy that was received, newest first.";
+  const subtitle = q ? ["Matching ", h("code", q)] : "Every copy that was stored, newest first.";
   fill(main, heading("Events", subtitle, actions), filters(query, [...sources]), list.element);
   await (paused ? list.refresh() : every(1000, list.refresh));
 }

@@ -10,10 +10,17 @@ import { field, notice, select, toast } from "../widgets.js";
 // No endpoint's name has a colon.
 const CORE = ":core";
 
-export async function startReplay(request) {
-  const replay = await send("POST", "replays", request);
-  toast("good", `Replaying ${plural(replay.total, "delivery", "deliveries")}`);
-  if (replay.total > 1) go(link("replays"));
+/** One by one, since the admin plans only a few replays at once. */
+async function sendEach(path, requests) {
+  const answers = [];
+  for (const request of requests) answers.push(await send("POST", path, request));
+  return answers;
+}
+
+export async function startReplay(...requests) {
+  const total = (await sendEach("replays", requests)).reduce((sum, replay) => sum + replay.total, 0);
+  toast("good", `Replaying ${plural(total, "delivery", "deliveries")}`);
+  if (total > 1) go(link("replays"));
 }
 
 export function describe({ ids, source, type, since, until, status }) {
@@ -28,40 +35,57 @@ export function describe({ ids, source, type, since, until, status }) {
   return parts.filter(Boolean).join(" ");
 }
 
-export async function replayDialog(conditions) {
-  const named = (await get("endpoints")).map(({ name }) => [name, `The endpoint ${name}`]);
-  const targets = [["", "Wherever its delivery failed"], ...named, [CORE, "The core topic, for Kafka consumers"]];
+const idsOf = (deliveries) => [...new Set(deliveries.map((delivery) => delivery.event_id))];
+
+/** With `chosen`, only those deliveries are sent, each given as its `event_id` and `endpoint`. */
+export async function replayDialog(conditions, chosen = []) {
+  const whole = chosen.length ? { ...conditions, ids: idsOf(chosen) } : conditions;
+  const groups = Map.groupBy(chosen, (delivery) => delivery.endpoint);
+  const names = chosen.length ? [...groups.keys()] : (await get("endpoints")).map(({ name }) => name);
+  const targets = [
+    ["", `Wherever its delivery ${conditions.status === "pending" ? "is pending" : (conditions.status ?? "failed")}`],
+    ...names.map((name) => [name, `The endpoint ${name}`]),
+    [CORE, "The core topic, for Kafka consumers"],
+  ];
   const target = select({ onchange: () => preview() }, targets, conditions.endpoints?.[0]);
   const to = h("input", { type: "url", placeholder: "https://" });
   const outcome = h("div", { role: "status" });
-  const request = () => {
-    const into_core = target.value === CORE;
-    const endpoints = target.value && !into_core ? [target.value] : [];
-    return { selection: { ...conditions, endpoints, into_core }, to: (endpoints.length && to.value) || null };
+  const selections = () => {
+    const asked = target.value;
+    if (asked === CORE) return [{ ...whole, endpoints: [], into_core: true }];
+    if (!chosen.length) return [{ ...whole, endpoints: asked ? [asked] : [] }];
+    // A selection pairs each of its events with each of its endpoints, so every endpoint needs its own.
+    return (asked ? [asked] : names).map((name) => ({ ...whole, ids: idsOf(groups.get(name)), endpoints: [name] }));
   };
+  let requests = [];
   const { proceed } = ask({
     title: "Replay",
     body: [
-      h("p.muted", `${describe(conditions)}. Each keeps its id, and gets a new round of attempts.`),
+      h("p.muted", `${describe(whole)}. Each keeps its id, and gets a new round of attempts.`),
       field("Send to", target),
       field("Another URL", to, "Optional, for this replay alone. The chosen endpoint's secret signs."),
       outcome,
     ],
     confirm: "Replay",
-    submit: () => startReplay(request()),
+    submit: () => startReplay(...requests.map((request) => ({ ...request, to: (!to.disabled && to.value) || null }))),
   });
   async function preview() {
     const asked = target.value;
     [proceed.disabled, to.disabled] = [true, !asked || asked === CORE];
     fill(outcome, notice("plain", "Counting…"));
-    const found = await send("POST", "replays/preview", { ...request(), to: null }).catch((error) => ({ error }));
+    const all = selections().map((selection) => ({ selection }));
+    const found = await sendEach("replays/preview", all).catch((error) => error);
     if (asked !== target.value) return;
-    const counts = Object.entries(found.targets ?? {}).map(([name, count]) => `${plural(count, "event")} to ${name}`);
-    const text = found.total
+    if (!Array.isArray(found)) return fill(outcome, notice("warn", found.message));
+    requests = all.filter((_, index) => found[index].total);
+    const counts = found
+      .flatMap(({ targets }) => Object.entries(targets))
+      .map(([name, count]) => `${plural(count, "event")} to ${name}`);
+    const text = counts.length
       ? `This sends ${counts.join(", ")}.`
       : "Nothing would be sent there. Choose another target.";
-    fill(outcome, notice(found.total ? "info" : "warn", found.error?.message ?? text));
-    proceed.disabled = !found.total;
+    fill(outcome, notice(counts.length ? "info" : "warn", text));
+    proceed.disabled = !counts.length;
   }
   preview();
 }

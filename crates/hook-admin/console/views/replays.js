@@ -26,7 +26,7 @@ const columns = {
   Started: (replay) => when(replay.timestamp),
   What: (replay) => describe(replay.selection),
   To: ({ selection, to_host }) =>
-    selection.into_core ? "core" : (to_host ?? selection.endpoints.join(", ")) || "Where they failed",
+    selection.into_core ? "core" : (to_host ?? selection.endpoints.join(", ")) || "Their own endpoints",
   By: (replay) => replay.requested_by,
   Progress: progressOf,
   Status: (replay) => badge(status(replay)),

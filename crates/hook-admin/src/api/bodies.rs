@@ -1,6 +1,11 @@
 //! The calls that read bodies, which only Kafka holds.
 
-use std::{convert::Infallible, slice, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    slice,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     body::Body,
@@ -139,21 +144,23 @@ fn relay_lines(
     filter: &Filter,
     lines: &mpsc::Sender<String>,
 ) -> Result<(), Error> {
+    let is_wanted = |event: StoredEnvelope<'_>| {
+        (filter.source.as_ref()).is_none_or(|source| source.eq_ignore_ascii_case(&event.source))
+    };
+    let mut written = Instant::now();
     while !shared.stop.is_cancelled() && !lines.is_closed() {
-        let mut line = String::new();
-        if let Some(message) = reader.poll(HEARTBEAT)? {
-            let value = message.value().unwrap_or_default();
-            let is_wanted = |event: StoredEnvelope<'_>| {
-                (filter.source.as_ref())
-                    .is_none_or(|source| source.eq_ignore_ascii_case(&event.source))
-            };
-            if !StoredEnvelope::parse(value).is_ok_and(is_wanted) {
-                continue;
+        let message = reader.poll(HEARTBEAT.saturating_sub(written.elapsed()))?;
+        let value = message.as_ref().and_then(|message| message.value());
+        let line = match value {
+            Some(value) if StoredEnvelope::parse(value).is_ok_and(is_wanted) => {
+                let envelope = String::from_utf8_lossy(value).into_owned();
+                serde_json::to_string(&Streamed { envelope }).expect("strings serialize")
             }
-            let envelope = String::from_utf8_lossy(value).into_owned();
-            line = serde_json::to_string(&Streamed { envelope }).expect("strings serialize");
-        }
+            _ if written.elapsed() >= HEARTBEAT => String::new(),
+            _ => continue,
+        };
         let _ = lines.blocking_send(line + "\n");
+        written = Instant::now();
     }
     Ok(())
 }

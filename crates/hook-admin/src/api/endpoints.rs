@@ -7,10 +7,9 @@ use axum::{
     extract::{Path, State},
 };
 use hook_deliver::{
-    Catalog, Change, Credentials, Entry, Options, generate_secret, records::Attempt,
+    Catalog, Change, Credentials, Entry, Options, duration, generate_secret, records::Attempt,
 };
 use http::StatusCode;
-use jiff::SignedDuration;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Answer, App, Given, overlay};
@@ -191,14 +190,8 @@ pub async fn rotate(
     Path(name): Path<String>,
     Given(given): Given<Rotation>,
 ) -> Answer<Endpoint> {
-    let overlap = given
-        .overlap
-        .as_deref()
-        .unwrap_or("24h")
-        .parse::<SignedDuration>();
-    let overlap = overlap.and_then(Duration::try_from);
-    let overlap = overlap
-        .map_err(|_| Error::Invalid("overlap: must be a duration such as 24h or 0s".to_owned()))?;
+    let overlap = duration::parse_or_iso(given.overlap.as_deref().unwrap_or("24h"))
+        .map_err(|mistake| Error::Invalid(format!("overlap: {mistake}")))?;
     let rotate = move |catalog: &mut Catalog, name: &str| {
         let secret = generate_secret();
         catalog.rotate(name, secret.clone(), overlap)?;

@@ -76,7 +76,7 @@ impl Shared {
                 "cannot queue a replay, so it is cancelled: {error}"
             );
             replay.state = replay::State::Cancelled;
-            let _ = replay::cancel(&mut planned.catalog, &id);
+            let _ = replay::cancel(&mut planned.catalog, &id, Some(Default::default()));
         }
         self.queueing.lock().insert(id, replay);
     }
@@ -191,8 +191,10 @@ pub async fn show(State(shared): App, Path(id): Path<String>) -> Answer<ReplaySt
 /// End the deliveries of a replay that have not been made
 #[utoipa::path(post, path = "/replays/{id}/cancel", params(("id" = String, Path)), responses((status = OK, body = ReplayState)))]
 pub async fn cancel(State(shared): App, Path(id): Path<String>) -> Answer<ReplayState> {
+    let indexed = shared.replay(id.clone()).await;
+    let progress = indexed.map(|state| state.progress).unwrap_or_default();
     let replay = shared
-        .with_catalog(move |catalog| Ok(replay::cancel(catalog, &id)?))
+        .with_catalog(move |catalog| Ok(replay::cancel(catalog, &id, Some(progress))?))
         .await?;
     shared
         .look(|index| summaries::progress(index, replay))

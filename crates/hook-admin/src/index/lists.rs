@@ -19,7 +19,7 @@ const MAX_KINDS: i64 = 5000;
 pub fn rejections(connection: &Connection, query: &ListQuery) -> Result<Page<Rejection>, Error> {
     let window = Window::new(query.cursor.as_deref(), query.limit)?;
     let sql = "SELECT time, rowid, replica, source, status, cause, reason, client, similar FROM rejections
-               WHERE (time, rowid) < (?1, ?2) AND (?4 IS NULL OR source = ?4)
+               WHERE (time, rowid) < (?1, ?2) AND (?4 IS NULL OR source = lower(?4))
                ORDER BY time DESC, rowid DESC LIMIT ?3";
     let values = params![
         window.before.0,
@@ -50,7 +50,7 @@ pub fn dead_letters(
     let sql = "SELECT l.time, l.rowid, number || ':' || offset, letter, source, type, status
                FROM dead_letters l JOIN streams ON streams.id = stream
                LEFT JOIN deliveries d ON d.hash = l.hash AND d.endpoint = l.endpoint
-               WHERE (l.time, l.rowid) < (?1, ?2) AND (?4 IS NULL OR source = ?4) AND (?5 IS NULL OR l.endpoint = ?5)
+               WHERE (l.time, l.rowid) < (?1, ?2) AND (?4 IS NULL OR source = lower(?4)) AND (?5 IS NULL OR l.endpoint = ?5)
                    AND l.time >= ?7 AND (?6 OR coalesce(status, 'failed') = 'failed')
                ORDER BY l.time DESC, l.rowid DESC LIMIT ?3";
     let since = query.since.map_or(i64::MIN, |since| since.as_millisecond());

@@ -67,17 +67,28 @@ pub fn load(connection: &Connection, Key(time, id): Key) -> Result<Option<Event>
     Ok(Some(event))
 }
 
-/// Oldest first.
+/// Oldest first: the latest copies and, however many came after it, the one in core.
 fn copies(connection: &Connection, id: &str) -> Result<Vec<Event>, Error> {
-    let span = Span {
+    let mut span = Span {
         since: i64::MIN,
         before: Key::END,
         count: MAX_COPIES,
     };
-    let mut copies = Vec::new();
-    for key in span.look_up(connection, &[hash(id)])?.into_iter().rev() {
-        copies.extend(load(connection, key)?.filter(|event| event.id == id));
+    let mut copies = Vec::<Event>::new();
+    loop {
+        let keys = span.look_up(connection, &[hash(id)])?;
+        for key in &keys {
+            let is_wanted =
+                |copy: &Event| copy.id == id && (copy.in_core || copies.len() < MAX_COPIES);
+            let copy = load(connection, *key)?.filter(is_wanted);
+            copies.extend(copy);
+        }
+        match keys.get(MAX_COPIES - 1) {
+            Some(oldest) if !copies.iter().any(|copy| copy.in_core) => span.before = *oldest,
+            _ => break,
+        }
     }
+    copies.reverse();
     Ok(copies)
 }
 

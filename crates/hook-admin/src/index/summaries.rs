@@ -101,11 +101,7 @@ pub fn progress(connection: &Connection, replay: Replay) -> Result<ReplayState, 
         failed: count("failed")?,
         cancelled: count("cancelled")?,
     };
-    let finished = match replay.state {
-        State::Queueing => false,
-        State::Queued => replay.selection.into_core || progress.settled() >= replay.queued,
-        State::Cancelled => true,
-    };
+    let finished = replay.state == State::Cancelled || replay.is_done(progress);
     Ok(ReplayState {
         replay,
         progress,

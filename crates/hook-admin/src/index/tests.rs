@@ -238,6 +238,23 @@ fn the_status_does_not_depend_on_which_topic_is_read_first() {
 }
 
 #[test]
+fn the_copy_in_core_stays_in_the_story_however_many_follow() {
+    let (mut fixture, first) = (Fixture::new(), envelope(1, "a:1", "t", "e"));
+    fixture.take(Holds::Core, &first);
+    fixture.delivery(&first, "completed");
+    (2..1100).for_each(|time| fixture.take(Holds::Source, &envelope(time, "a:1", "t", "e")));
+    let story = fixture
+        .index
+        .read(|index| story::story(index, &id_of("a:1")))
+        .unwrap();
+    assert_eq!(story.event.status, EventStatus::Delivered);
+    assert_eq!(
+        (story.copies.len(), story.copies[0].timestamp),
+        (501, timestamp(1))
+    );
+}
+
+#[test]
 fn a_replay_settles_a_dead_letter_unless_it_is_cancelled() {
     let (mut fixture, event) = (Fixture::new(), envelope(1, "a:1", "t", "e"));
     fixture.take(Holds::Core, &event);

@@ -217,7 +217,9 @@ fn show(args: &Args, cluster: &Cluster, id: &str, raw: bool) -> Result<()> {
 fn print_whole(args: &Args, found: &[(Listed, Bytes)], id: &str, raw: bool) -> Result<()> {
     ensure!(
         !found.is_empty(),
-        "there is no dead letter {id:?}; `hook dlq` lists them"
+        api::Refusal::not_found(&format!(
+            "there is no dead letter {id:?}; `hook dlq` lists them"
+        ))
     );
     if raw {
         return Ok(io::stdout().write_all(&found[0].1)?);

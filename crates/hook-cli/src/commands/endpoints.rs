@@ -8,7 +8,7 @@ use hook_deliver::records::{Attempt, BreakerState, Outcome};
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
 
-use super::send::header;
+use super::{events::reply_of, send::header};
 use crate::{
     api::{self, Api},
     settings::Settings,
@@ -79,6 +79,9 @@ struct Change {
     /// An extra header. Together they replace the old ones
     #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = header)]
     header: Vec<(HeaderName, HeaderValue)>,
+    /// Remove the extra headers
+    #[arg(long, conflicts_with = "header")]
+    no_headers: bool,
     /// Any other option, such as timeout=10s, ordered=true or filter=null
     #[arg(long, value_name = "KEY=VALUE", value_parser = option)]
     set: Vec<(String, Value)>,
@@ -110,7 +113,7 @@ impl Change {
         });
         let change = EndpointChange {
             url: self.url,
-            headers: (!self.header.is_empty()).then(|| headers.collect()),
+            headers: (self.no_headers || !self.header.is_empty()).then(|| headers.collect()),
             options: Map::from_iter(named.chain(self.set)),
         };
         api.send(method, &["endpoints", &self.named.name], &change)
@@ -212,9 +215,10 @@ async fn test(api: &Api, name: &str, as_json: bool) -> Result<()> {
     } else {
         writeln!(
             io::stdout(),
-            "{} in {} ms",
+            "{} in {} ms{}",
             printable(&attempt.summary()),
-            attempt.duration_ms
+            attempt.duration_ms,
+            printable(&reply_of(&attempt))
         )?;
     }
     ensure!(

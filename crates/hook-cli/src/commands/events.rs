@@ -1,19 +1,28 @@
 //! `hook events`
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use anyhow::Result;
 use hook_admin::model::{AdminState, Event, EventQuery, Kind, Story, name_of};
-use hook_deliver::records::Delivery;
+use hook_deliver::records::{Attempt, Delivery, Outcome};
 use http::Method;
 use jiff::Timestamp;
+use relay_core::keys::EventId;
 
 use super::replay::time;
 use crate::{
     api::{self, Api, Refusal},
-    settings::Settings,
+    settings::{Mistakes, Settings},
     terminal::{print_json, print_rows, print_table},
 };
+
+const NO_MATCH: &str = "no event matches; `hook rejections` shows requests that were refused";
+/// How many of the latest matches `show` looks at to tell whether a name means one event.
+const CANDIDATES: usize = 500;
+const REPLY_BYTES: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,7 +59,7 @@ pub struct Args {
 enum Action {
     /// Tell an event's whole story
     Show {
-        /// The event's id
+        /// The event's id, or the provider's own
         id: String,
         /// Print only its envelope, byte for byte
         #[arg(long, conflicts_with = "json")]
@@ -72,12 +81,14 @@ pub async fn run(args: Args, settings: Settings) -> Result<()> {
     match &args.action {
         None => search(&api, args).await,
         Some(Action::Show { id, raw: true }) => {
+            let id = &resolve(&api, id).await?;
             let envelope = api
                 .open(Method::GET, &["events", id, "envelope"], &())
                 .await?;
             Ok(io::stdout().write_all(&envelope.bytes().await?)?)
         }
         Some(Action::Show { id, .. }) => {
+            let id = &resolve(&api, id).await?;
             let story = api.get(&["events", id], &()).await?;
             Ok(if args.json {
                 print_json(&story)
@@ -100,6 +111,38 @@ pub async fn run(args: Args, settings: Settings) -> Result<()> {
             })?)
         }
     }
+}
+
+/// The id of the one event that a search for `name` finds.
+async fn resolve(api: &Api, name: &str) -> Result<String> {
+    let page = |cursor, limit| EventQuery {
+        q: Some(name.to_owned()),
+        cursor,
+        limit,
+        ..EventQuery::default()
+    };
+    let found: Vec<Event> = api.latest("events", CANDIDATES, page).await?;
+    let mut ids = BTreeSet::from_iter(found.into_iter().map(|event| event.id));
+    if ids.contains(name) || ids.is_empty() && name.parse::<EventId>().is_ok() {
+        return Ok(name.to_owned());
+    }
+    if ids.len() > 1 {
+        let hint = format!("several events match {name:?}; `hook events` with it lists their ids");
+        return Err(Mistakes(vec![hint]).into());
+    }
+    Ok(ids
+        .pop_first()
+        .ok_or_else(|| Refusal::not_found(NO_MATCH))?)
+}
+
+/// The start of what an endpoint said in refusing, to follow a summary. It is not yet escaped.
+pub fn reply_of(attempt: &Attempt) -> String {
+    let reply = attempt.reply.as_deref().unwrap_or_default().trim();
+    if reply.is_empty() || attempt.outcome == Outcome::Success {
+        return String::new();
+    }
+    let (start, rest) = reply.split_at(reply.floor_char_boundary(REPLY_BYTES));
+    format!(": {start}{}", if rest.is_empty() { "" } else { "…" })
 }
 
 async fn search(api: &Api, args: Args) -> Result<()> {
@@ -132,10 +175,7 @@ async fn search(api: &Api, args: Args) -> Result<()> {
         ]
     })?;
     if events.is_empty() && query.q.is_some() {
-        return Err(Refusal::not_found(
-            "no event matches; `hook rejections` shows requests that were refused",
-        )
-        .into());
+        return Err(Refusal::not_found(NO_MATCH).into());
     }
     Ok(())
 }
@@ -160,9 +200,14 @@ fn tell(story: &Story) -> io::Result<()> {
             ..
         } = delivery;
         let notes = [
-            attempt
-                .as_ref()
-                .map(|attempt| format!("attempt {}: {}", attempt.number, attempt.summary())),
+            attempt.as_ref().map(|attempt| {
+                format!(
+                    "attempt {}: {}{}",
+                    attempt.number,
+                    attempt.summary(),
+                    reply_of(attempt)
+                )
+            }),
             reason.clone().filter(|_| attempt.is_none()),
             next_due.map(|due| format!("next due {due:.0}")),
             replay.clone(),

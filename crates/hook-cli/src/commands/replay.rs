@@ -17,11 +17,12 @@ use hook_deliver::{
 use hook_kafka::Cluster;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
+use relay_core::keys::EventId;
 use serde_json::json;
 use tokio::runtime::Handle;
 
 use crate::{
-    api::{self, Api},
+    api::{self, Api, Refusal},
     dev,
     settings::{Settings, parse_duration},
     terminal::{print_json, print_table},
@@ -105,6 +106,12 @@ pub fn time(text: &str) -> Result<Timestamp, String> {
 
 impl Args {
     fn selection(&self) -> Result<Selection> {
+        if let Some(id) = self.ids.iter().find(|id| id.parse::<EventId>().is_err()) {
+            let hint = format!(
+                "{id:?} is no event id; if it is the provider's, `hook events {id}` finds the event"
+            );
+            return Err(Refusal::not_found(&hint).into());
+        }
         let status = self
             .status
             .as_deref()
@@ -132,7 +139,7 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
     let cluster = Cluster::connect(settings.kafka)?;
     let mut catalog = Catalog::open(&cluster, delivery)?;
     if let Some(id) = &args.cancel {
-        return print_replays(&[replay::cancel(&mut catalog, id)?], args.json);
+        return print_replays(&[replay::cancel(&mut catalog, id, None)?], args.json);
     } else if args.list {
         return print_replays(&replay::list(&cluster, catalog.topics())?, args.json);
     }
@@ -147,7 +154,9 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
     }
     ensure!(
         !plan.items.is_empty(),
-        "nothing matches, so nothing was replayed; without --endpoint or --status, only failed deliveries are selected"
+        Refusal::not_found(
+            "nothing matches, so nothing was replayed; without --endpoint or --status, only failed deliveries are selected"
+        )
     );
 
     let user = args.by.or_else(|| std::env::var("USER").ok());

@@ -17,7 +17,7 @@ use crate::{
     api::{self, Api},
     dev,
     settings::Settings,
-    terminal::printable,
+    terminal::{printable, printable_json},
 };
 
 mod forward;
@@ -187,11 +187,13 @@ fn line_of(args: &Args, value: &[u8], letter: Option<DeadLetter>) -> Option<(Tim
         .or(letter.as_ref().map(|letter| letter.timestamp));
     let line = match (args.json, envelope, letter) {
         (true, _, Some(letter)) => {
-            serde_json::json!({"dead_letter": letter, "value": text}).to_string()
+            printable_json(&serde_json::json!({"dead_letter": letter, "value": text}).to_string())
         }
         // In JSON a raw line break can only be whitespace.
-        (true, _, None) if Json::parse(&text).is_ok() => text.replace(['\r', '\n'], " "),
-        (true, _, None) => serde_json::json!({"value": text}).to_string(),
+        (true, _, None) if Json::parse(&text).is_ok() => {
+            printable_json(&text.replace(['\r', '\n'], " "))
+        }
+        (true, _, None) => printable_json(&serde_json::json!({"value": text}).to_string()),
         (false, Some(event), _) => printable(&format!(
             "{:.3}  {}  {}  {}",
             event.timestamp, event.id, event.source, event.event_type

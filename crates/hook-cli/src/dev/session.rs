@@ -75,7 +75,11 @@ pub fn join_running(settings: &mut Settings) {
     settings.admin.url = None;
     settings.admin.listen = session.admin;
     settings.admin.tls = None;
-    settings.admin.base.token = Some(session.admin_token.into());
+    let admin = &mut settings.admin.base;
+    // Whoever gives the token that only looks must not act with dev's.
+    if admin.token.is_none() && admin.read_token.is_none() {
+        admin.token = Some(session.admin_token.into());
+    }
     settings.kafka.brokers = session.brokers;
     settings.kafka.names = Names::new(&session.topic_prefix);
     settings.kafka.credentials = None;

@@ -21,7 +21,7 @@ fn the_commands_page_is_current() {
     let mut command = Args::command();
     command.build();
     let page = heading("Commands")
-        + "A command exits with 0 on success, 2 on a mistake in its flags or settings, and otherwise 1.\n"
+        + "A command exits with 0 on success, 2 on a mistake in its flags or settings, [3 or 4](admin.md#commands) if what it names is missing or its token is refused, and otherwise 1.\n"
         + &sections(&command);
     assert_current("docs/cli.md", &page);
 }

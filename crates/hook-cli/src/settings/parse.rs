@@ -16,8 +16,6 @@ use url::Url;
 
 use super::LogFormat;
 
-const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
-
 pub fn text(text: &str) -> Result<String, String> {
     if text.is_empty() {
         Err("is empty".to_owned())
@@ -71,22 +69,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn duration_or_off(text: &str) -> Result<Option<Duration>, String> {
-    if text
-        .split(|c: char| !c.is_alphabetic())
-        .any(|unit| unit == "M")
-    {
-        return Err(format!(
-            "in {text:?}, M could be minutes or months; write m for minutes, or use days"
-        ));
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(None);
     }
-    match humantime::parse_duration(&text.to_lowercase()) {
-        _ if text.eq_ignore_ascii_case("off") => Ok(None),
-        Ok(duration) if duration > MAX_DURATION => Err("must be at most 100 years".to_owned()),
-        Ok(duration) => Ok(Some(duration).filter(|duration| duration.as_millis() > 0)),
-        Err(_) => Err(format!(
-            "{text:?} is not a duration with a unit, such as \"30s\", \"5m\" or \"7d\""
-        )),
-    }
+    let duration = hook_deliver::duration::parse(text)?;
+    Ok(Some(duration).filter(|duration| duration.as_millis() > 0))
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, String> {

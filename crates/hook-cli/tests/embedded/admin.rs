@@ -1,3 +1,5 @@
+use std::io::Read;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -5,7 +7,8 @@ use crate::{
         Site, Webhook,
         admin::{READ_TOKEN, TOKEN},
         get,
-        receiver::{ENDPOINT_SECRET, PATH, Receiver, status},
+        http::open,
+        receiver::{ENDPOINT_SECRET, PATH, Receiver, reply, status},
         wait_until,
     },
     dev::start,
@@ -129,6 +132,18 @@ fn bad_input_is_named() {
     let url = format!("http://{}", hook.admin());
     assert_eq!(site.run(&["events", "nothing"]).code, Some(3));
     assert_eq!(site.run(&["endpoints", "pause", "nothing"]).code, Some(3));
+    for (command, code) in [
+        ("replay --cancel rpl_x", 3),
+        ("replay --id evt_x", 3),
+        ("replay --endpoint nope", 3),
+        ("replay --source github", 3),
+        ("dlq show 9:9", 3),
+        ("events show nothing", 3),
+        ("tail --forward localhost:1", 2),
+    ] {
+        let finished = site.run(&Vec::from_iter(command.split(' ')));
+        assert_eq!(finished.code, Some(code), "{command}: {}", finished.stderr);
+    }
     let stranger = Site::new().with("HOOK_ADMIN__TOKEN", "not-the-right-token");
     assert_eq!(stranger.run(&["status", "--admin-url", &url]).code, Some(4));
     assert!(
@@ -146,7 +161,7 @@ fn rejections_are_sampled_and_hold_nothing_of_the_request() {
     (0..50).for_each(|_| assert_eq!(forged.post(hook.ingress()).status, 401));
     hook.await_answer("rejections", "/items/0/source", "github");
     assert!(
-        site.output(&["rejections"])
+        site.output(&["rejections", "--source", "GitHub"])
             .contains("does not match the secret")
     );
     let reports = kafka.read("sys.reports");
@@ -167,6 +182,7 @@ fn rejections_are_sampled_and_hold_nothing_of_the_request() {
 #[test]
 fn an_endpoint_is_managed_and_its_failure_replayed_with_only_a_url_and_a_token() {
     let receiver = Receiver::always(404);
+    receiver.answer(|_| reply(404, "", "no such\u{1b}customer"));
     let site =
         Site::new()
             .with_tokens()
@@ -208,20 +224,26 @@ fn an_endpoint_is_managed_and_its_failure_replayed_with_only_a_url_and_a_token()
     );
     let told = site.output(&["events", "show", &id]);
     assert!(
-        told.contains("attempt 1: HTTP 404") && told.contains("[2J") && !told.contains('\u{1b}'),
+        told.contains(r"attempt 1: HTTP 404: no such\u{1b}customer")
+            && told.contains("[2J")
+            && !told.contains('\u{1b}'),
         "{told}"
     );
     assert_eq!(
         site.output(&["events", "show", &id, "--raw"]).as_bytes(),
         kafka.read("core")[0].value()
     );
+    assert_eq!(site.output(&["events", "show", &webhook.delivery]), told);
+    let refused = site.run(&["replay", "--id", &webhook.delivery]).stderr;
+    assert!(refused.contains("is no event id"), "{refused}");
     assert_eq!(ask(&["dlq"]), site.json(&["dlq"]));
     assert_eq!(ask(&["dlq", "show", &id]), site.json(&["dlq", "show", &id]));
     assert_eq!(
         ask(&["replay", "--id", &id, "--dry-run"])[0]["endpoint"],
         "app"
     );
-    assert_eq!(site.run(&["endpoints", "test", "app"]).code, Some(1));
+    let tested = site.run(&["endpoints", "test", "app"]);
+    assert!(tested.code == Some(1) && tested.stdout.contains(r"no such\u{1b}customer"));
 
     // While it is paused, a replay waits and can be cancelled.
     receiver.answer(|_| status(200));
@@ -235,10 +257,13 @@ fn an_endpoint_is_managed_and_its_failure_replayed_with_only_a_url_and_a_token()
     hook.await_answer(&format!("replays/{waiting}"), "/progress/cancelled", 1);
     ask(&["endpoints", "resume", "app"]);
 
-    assert_eq!(
-        ask(&["replay", "--id", &id, "--wait"])["progress"]["completed"],
-        1
-    );
+    let done = ask(&["replay", "--id", &id, "--wait"]);
+    assert_eq!(done["progress"]["completed"], 1);
+    let cancel = ["replay", "--cancel", done["replay"]["id"].as_str().unwrap()];
+    for flags in [&[][..], &["--admin-url", &url]] {
+        let refused = site.run(&[&cancel[..], flags].concat()).stderr;
+        assert!(refused.contains("has finished"), "{refused}");
+    }
     let last = receiver.received().pop().unwrap();
     assert!(last.id() == id && last.is_signed_with(old) && last.is_signed_with(new));
     let into_core = ask(&["replay", "--id", &id, "--into-core"]);
@@ -263,6 +288,68 @@ fn an_endpoint_is_managed_and_its_failure_replayed_with_only_a_url_and_a_token()
             .iter()
             .any(|text| [PATH, old, new].iter().any(|secret| text.contains(secret)))
     );
+}
+
+#[test]
+fn a_change_takes_days_and_keeps_headers_from_another_host() {
+    let site = Site::new().with_tokens();
+    let (_hook, _) = start(&site, &["dev"]);
+    let (first, second) = (Receiver::always(200).url(), Receiver::always(200).url());
+    for (command, code) in [
+        (format!("create app --url {first} -H X-Key:k"), 0),
+        (format!("change app --url {first}/other"), 0),
+        (format!("change app --url {second}"), 2),
+        (format!("change app --url {second} -H X-Key:k"), 0),
+        (format!("change app --url {first} --no-headers"), 0),
+        (format!("change app --url {second}"), 0),
+        ("change app --retry 1d,2d --set max_age=4d".to_owned(), 0),
+        ("change app --retry 1M".to_owned(), 2),
+        ("rotate app --overlap 7d".to_owned(), 0),
+    ] {
+        let finished = site.run(&Vec::from_iter(
+            ["endpoints"].into_iter().chain(command.split(' ')),
+        ));
+        assert_eq!(finished.code, Some(code), "{command}: {}", finished.stderr);
+    }
+    let options = &site.json(&["endpoints", "show", "app"])["options"];
+    assert_eq!(options["retry"], json!(["PT24H", "PT48H"]));
+    assert_eq!(options["max_age"], "PT96H");
+}
+
+#[test]
+fn a_given_token_wins_over_that_of_dev() {
+    let site = Site::new().with("HOOK_ADMIN__READ_TOKEN", READ_TOKEN);
+    let (_hook, _) = start(&site, &["dev"]);
+    assert_eq!(site.run(&["endpoints", "pause", "app"]).code, Some(4));
+}
+
+#[test]
+fn tail_escapes_control_codes_in_json() {
+    let site = Site::new();
+    let (hook, kafka) = start(&site, &["dev"]);
+    Webhook::new("{\"n\":\"\u{9b}\u{202e}\"}").accepted_by(hook.ingress());
+    kafka.expect("core", 1);
+    let line = site.output(&["tail", "--json", "--no-follow"]);
+    assert!(line.contains(r"\u009b\u202e"), "{line}");
+}
+
+#[test]
+fn a_filtered_stream_beats_while_other_sources_are_busy() {
+    let site = Site::new().with_tokens();
+    let (hook, _) = start(&site, &["dev"]);
+    hook.await_answer("status", "/index/catching_up", false);
+    let request = format!(
+        "GET /api/v1/stream?source=stripe HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    );
+    let mut stream = open(hook.admin(), request.as_bytes());
+    stream.set_nonblocking(true).unwrap();
+    let mut received = Vec::new();
+    wait_until("a heartbeat", || {
+        Webhook::new("{}").accepted_by(hook.ingress());
+        // It ends with an error once nothing more has come.
+        let _ = stream.read_to_end(&mut received);
+        received.windows(5).any(|part| part == b"\r\n\r\n\n")
+    });
 }
 
 #[test]

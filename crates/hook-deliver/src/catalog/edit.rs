@@ -74,6 +74,16 @@ impl Catalog {
     pub fn change(&mut self, name: &str, change: Change) -> Result<Entry, Error> {
         let stored = self.stored(name)?;
         let old = stored.credentials(name, &self.settings)?;
+        // Headers cannot be read back, so they must not follow a URL to whoever set it.
+        if let (Some(url), None) = (&change.url, &change.headers)
+            && !old.headers.is_empty()
+            && parse_url(url.expose_secret())?.origin()
+                != parse_url(old.url.expose_secret())?.origin()
+        {
+            let reason =
+                "the URL's scheme, host or port changes, so give them again or remove them";
+            return Err(Invalid::new("headers", reason).into());
+        }
         let credentials = Credentials {
             url: change.url.unwrap_or(old.url),
             headers: change.headers.unwrap_or(old.headers),

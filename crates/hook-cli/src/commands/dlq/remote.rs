@@ -9,7 +9,7 @@ use crate::api::Api;
 
 async fn latest(api: &Api, args: &Args, count: usize) -> Result<Vec<Listed>> {
     let page = |cursor, limit| DeadLetterQuery {
-        source: args.source.as_deref().map(str::to_ascii_lowercase),
+        source: args.source.clone(),
         endpoint: args.endpoint.clone(),
         since: args.since,
         all: Some(true),
