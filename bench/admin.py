@@ -126,8 +126,8 @@ def measure(rig: Rig, events: int) -> tuple[tuple[float, ...], dict[str, float]]
 def run(rig: Rig) -> None:
     table = Table("payloads", "serve events/s", "index lag, as ms of load", "CPU µs/event", "peak MiB")
     for payload_set in rig.sets:
-        rate, lag_ms, *cost = medians(live(rig, payload_set) for _ in range(rig.rounds))
-        table.row(payload_set, rate, lag_ms, *cost)
+        rate, lag_ms, *usage = medians(live(rig, payload_set) for _ in range(rig.rounds))
+        table.row(payload_set, rate, lag_ms, *usage)
         require(lag_ms <= MAX_LAG_SHARE * rig.seconds * 1e3, f"the index fell {lag_ms:.0f} ms behind serve")
     print()
     table = Table("rebuild of", "events/s", "CPU µs/event", "disk MiB", "peak MiB")
