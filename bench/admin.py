@@ -2,9 +2,9 @@
 
 import hashlib
 import random
-import statistics
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
 from confluent_kafka import Producer
@@ -96,31 +96,25 @@ def searches(start: float) -> dict[str, tuple[Callable[[int], dict[str, str]], i
     }
 
 
-def measure(rig: Rig, events: int) -> tuple[tuple[float, ...], dict[str, float]]:
-    """What building an index of this size costs, and the median milliseconds of each search."""
-    start, chance = time.time() - 3600, random.Random(1)
-    with rig.deployment(HOOK_ADMIN__TOKEN=TOKEN) as hook:
-        fill(hook, start, events)
-        with hook.role("admin") as admin:
-            admin.await_ready()
-            api = Api(admin.port)
-            seconds = await_indexed(api, events)
-            size = sum(file.stat().st_size for file in (admin.data_dir / "index").iterdir())
-            cost = events, events / seconds, admin.cpu_seconds() / events * 1e6, size / 2**20, admin.peak_mib()
+def build(rig: Rig, stack: ExitStack, table: Table, start: float, events: int) -> Api:
+    """An admin that has indexed so many events. The table gets what that cost."""
+    hook = stack.enter_context(rig.deployment(HOOK_ADMIN__TOKEN=TOKEN))
+    fill(hook, start, events)
+    admin = stack.enter_context(hook.role("admin"))
+    admin.await_ready()
+    api = Api(admin.port)
+    seconds = await_indexed(api, events)
+    size = sum(file.stat().st_size for file in (admin.data_dir / "index").iterdir())
+    table.row(events, events / seconds, admin.cpu_seconds() / events * 1e6, size / 2**20, admin.peak_mib())
+    return api
 
-            def timed(query: dict[str, str], expected: int) -> float:
-                began = time.perf_counter()
-                found = api.get("events", **query)["items"]
-                elapsed = time.perf_counter() - began
-                require(len(found) == expected, f"{query} found {len(found)} events, not {expected}")
-                return elapsed * 1e3
 
-            return cost, {
-                name: statistics.median(
-                    timed(query(chance.randrange(100, events - 100)), expected) for _ in range(rig.samples)
-                )
-                for name, (query, expected) in searches(start).items()
-            }
+def timed(api: Api, query: dict[str, str], expected: int) -> float:
+    began = time.perf_counter()
+    found = api.get("events", **query)["items"]
+    elapsed = time.perf_counter() - began
+    require(len(found) == expected, f"{query} found {len(found)} events, not {expected}")
+    return elapsed * 1e3
 
 
 def run(rig: Rig) -> None:
@@ -130,15 +124,18 @@ def run(rig: Rig) -> None:
         table.row(payload_set, rate, lag_ms, *usage)
         require(lag_ms <= MAX_LAG_SHARE * rig.seconds * 1e3, f"the index fell {lag_ms:.0f} ms behind serve")
     print()
-    table = Table("rebuild of", "events/s", "CPU µs/event", "disk MiB", "peak MiB")
-    times = []
-    for events in SMALL, rig.events:
-        cost, medians_ms = measure(rig, events)
-        table.row(*cost)
-        times.append(medians_ms)
-    print()
-    table = Table("search by".ljust(16), f"ms at {SMALL:,}", f"ms at {rig.events:,}", "ratio")
-    ratios = {name: times[1][name] / small for name, small in times[0].items()}
-    for name, ratio in ratios.items():
-        table.row(name, times[0][name], times[1][name], ratio)
-    require(max(ratios.values()) <= MAX_RATIO, f"a search took more than {MAX_RATIO} times as long")
+    start, chance, ratios = time.time() - 3600, random.Random(1), []
+    with ExitStack() as stack:
+        table = Table("rebuild of", "events/s", "CPU µs/event", "disk MiB", "peak MiB")
+        admins = [(build(rig, stack, table, start, events), events) for events in (SMALL, rig.events)]
+        print()
+        table = Table("search by".ljust(16), f"ms at {SMALL:,}", f"ms at {rig.events:,}", "ratio")
+        for name, (query, expected) in searches(start).items():
+            # The two take turns, so that whatever else the machine does slows both alike.
+            small, large = medians(
+                [timed(api, query(chance.randrange(100, events - 100)), expected) for api, events in admins]
+                for _ in range(rig.samples)
+            )
+            ratios.append(large / small)
+            table.row(name, small, large, ratios[-1])
+    require(max(ratios) <= MAX_RATIO, f"a search took more than {MAX_RATIO} times as long")

@@ -26,6 +26,7 @@ pub mod lists;
 mod notes;
 pub mod page;
 pub mod search;
+mod slices;
 pub mod story;
 pub mod summaries;
 #[cfg(test)]

@@ -9,13 +9,8 @@ use relay_core::{
 };
 use rusqlite::{Connection, params};
 
-use super::{HOUR, column, hash, page::Key, rows, run, term_of};
+use super::{HOUR, column, hash, page::Key, run, slices, term_of};
 use crate::Error;
-
-/// About 10 MB, which the writer's cache holds with room to spare.
-const SLICE_TERMS: i64 = if cfg!(test) { 16 } else { 400_000 };
-/// A slice expires whole, so a quiet gateway must close its slices too.
-const SLICE_SPAN: i64 = 24 * HOUR;
 
 /// Where a record is: a row of `streams`, and an offset.
 #[derive(Clone, Copy)]
@@ -173,7 +168,7 @@ impl Batch {
             run(connection, sql, [kind, time, id])?;
         }
         self.kinds.clear();
-        write_terms(connection, terms, now)
+        slices::write(connection, terms, now)
     }
 }
 
@@ -185,37 +180,4 @@ pub fn key_parts(dedup_key: &str) -> impl Iterator<Item = &str> {
     several
         .into_iter()
         .flat_map(|parts| parts.split([':', '/']).take(4))
-}
-
-/// `terms` come in the order of time.
-fn write_terms(connection: &Connection, mut terms: Vec<(i32, Key)>, now: i64) -> Result<(), Error> {
-    let (Some(&(_, Key(oldest, _))), Some(&(_, Key(newest, _)))) = (terms.first(), terms.last())
-    else {
-        return Ok(());
-    };
-    let sql = "SELECT id, size < ? AND opened > ? FROM slices ORDER BY id DESC LIMIT 1";
-    let last = rows(connection, sql, [SLICE_TERMS, now - SLICE_SPAN], |row| {
-        row.try_into()
-    })?
-    .pop();
-    let slice: i64 = match last {
-        Some((id, true)) => id,
-        _ => {
-            run(
-                connection,
-                "INSERT INTO slices VALUES (NULL, ?, 0, ?, ?)",
-                [now, oldest, newest],
-            )?;
-            connection.last_insert_rowid()
-        }
-    };
-    let sql = "UPDATE slices SET size = size + ?, oldest = min(oldest, ?), newest = max(newest, ?) WHERE id = ?";
-    run(connection, sql, [terms.len() as i64, oldest, newest, slice])?;
-    terms.sort_unstable();
-    let mut insert =
-        connection.prepare_cached("INSERT OR IGNORE INTO terms VALUES (?, ?, ?, ?)")?;
-    for (term, Key(time, id)) in terms {
-        insert.execute([slice, term.into(), time, id])?;
-    }
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use super::run;
+use super::{run, slices};
 use crate::Error;
 
 /// Rows from one table at a time, so that following never stops for long.
@@ -42,17 +42,7 @@ pub fn expire(connection: &Connection, events: i64, dead: i64) -> Result<bool, E
         );
         is_unfinished |= run(connection, &sql, [cutoff])? == BITE;
     }
-    let oldest_slice = "(SELECT min(id) FROM slices WHERE newest < ?)";
-    run(
-        connection,
-        &format!("DELETE FROM terms WHERE slice = {oldest_slice}"),
-        [events],
-    )?;
-    is_unfinished |= run(
-        connection,
-        &format!("DELETE FROM slices WHERE id = {oldest_slice}"),
-        [events],
-    )? > 0;
+    is_unfinished |= slices::expire_one(connection, events)?;
     let sql = "DELETE FROM kinds WHERE time < ? AND NOT EXISTS (SELECT 1 FROM events WHERE kind = kinds.id)";
     run(connection, sql, [events])?;
     let sql = "DELETE FROM rejections WHERE rowid <= (SELECT max(rowid) FROM rejections) - ?";

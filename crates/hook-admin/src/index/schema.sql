@@ -25,7 +25,10 @@ CREATE INDEX events_by_kind ON events (kind);
 -- What a search looks up, as 32-bit hashes. Only the newest slice is written to, so inserts at
 -- random keys stay within a few megabytes however large the table grows.
 CREATE TABLE terms (slice INTEGER, term INTEGER, time INTEGER, hash INTEGER, PRIMARY KEY (slice, term, time, hash)) WITHOUT ROWID;
-CREATE TABLE slices (id INTEGER PRIMARY KEY AUTOINCREMENT, opened INTEGER, size INTEGER, oldest INTEGER, newest INTEGER);
+CREATE TABLE slices (id INTEGER PRIMARY KEY AUTOINCREMENT, opened INTEGER, closed INTEGER, size INTEGER, oldest INTEGER, newest INTEGER);
+CREATE INDEX slices_open ON slices (id) WHERE NOT closed;
+-- By bucket first, so that what every slice's filter says of one term lies together.
+CREATE TABLE filters (bucket INTEGER, slice INTEGER, bits BLOB NOT NULL, PRIMARY KEY (bucket, slice)) WITHOUT ROWID;
 
 -- `replaced_by` is null for a duplicate.
 CREATE TABLE outcomes (time INTEGER, hash INTEGER, replaced_by TEXT, PRIMARY KEY (time, hash)) WITHOUT ROWID;

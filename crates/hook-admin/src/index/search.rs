@@ -9,7 +9,7 @@ use super::{
     batch::key_parts,
     column, hash,
     page::{Key, Window},
-    rows,
+    rows, slices,
     story::load,
     term_of,
 };
@@ -61,13 +61,11 @@ impl Span {
 
     /// The events that may have one of these hashes as their id or as a term.
     pub fn look_up(mut self, connection: &Connection, hashes: &[i64]) -> Result<Vec<Key>, Error> {
-        let sql = "SELECT id, newest FROM slices WHERE oldest <= ? ORDER BY newest DESC";
-        let slices: Vec<(i64, i64)> = rows(connection, sql, [self.before.0], |row| row.try_into())?;
         let mut found = Vec::new();
         for &hash in hashes {
-            for &(slice, newest) in &slices {
-                if newest < self.since {
-                    break;
+            for (slice, oldest, newest) in slices::holding(connection, term_of(hash))? {
+                if newest < self.since || oldest > self.before.0 {
+                    continue;
                 }
                 let more = self.keys(
                     connection,

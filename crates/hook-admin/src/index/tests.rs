@@ -294,6 +294,7 @@ fn expiry_spares_the_story_of_a_dead_letter_until_that_expires() {
         "events",
         "terms",
         "slices",
+        "filters",
         "attempts",
         "deliveries",
         "dead_letters",
