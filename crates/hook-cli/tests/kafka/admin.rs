@@ -3,7 +3,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::{
-    common::{Kafka, Webhook, admin::TOKEN, receiver::Receiver},
+    common::{Kafka, Webhook, admin::TOKEN, noise, receiver::Receiver},
     envelope,
 };
 
@@ -77,4 +77,14 @@ fn the_index_resumes_rebuilds_and_finds_new_topics() {
     let elsewhere = site.with("HOOK_KAFKA__TOPIC_PREFIX", &kafka.topic("other"));
     let hook = elsewhere.start(&["admin"]);
     hook.await_answer("events", "/items", json!([]));
+}
+
+#[test]
+fn the_overview_shows_what_a_spool_holds() {
+    let kafka = Kafka::real();
+    kafka.create("github", 1, &[("max.message.bytes", "2000")]);
+    let site = kafka.site().with_tokens();
+    let (hook, admin) = (site.start(&["serve"]), site.start(&["admin"]));
+    Webhook::new(json!({"text": noise(10_000)}).to_string()).accepted_by(hook.ingress());
+    admin.await_answer("overview", "/spool", 1);
 }
