@@ -202,6 +202,7 @@ impl Settings {
             &relay.output_topic,
             &public_url,
             &data_dir,
+            &Vec::from_iter(sources.iter().map(|source| source.name.as_str())),
         );
 
         let relay_group = hook_relay::group_of(&kafka.names, &relay.output_topic);

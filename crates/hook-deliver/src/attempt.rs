@@ -26,10 +26,10 @@ use crate::{
     pending::Pending,
     records::{Attempt, Outcome, own_event},
     retry::retry_after,
+    scrub::without_credentials,
 };
 
 const MAX_REPLY_READ: usize = 4096;
-const MAX_REPLY_KEPT: usize = 1024;
 /// The status has decided by then, and a slow body must not hold a slot for the whole timeout.
 const REPLY_WAIT: Duration = Duration::from_secs(1);
 /// Below the 5 s after which Node.js and others close an idle connection, perhaps under a request.
@@ -256,27 +256,4 @@ async fn read_start(mut response: Response, deadline: Instant) -> Vec<u8> {
         start.extend_from_slice(&chunk[..chunk.len().min(MAX_REPLY_READ)]);
     }
     start
-}
-
-/// Error pages often repeat the path, and some the request's headers.
-fn without_credentials(reply: &[u8], target: &Target) -> String {
-    let mut text = String::from_utf8_lossy(reply).into_owned();
-    if text.is_empty() {
-        return text;
-    }
-    let url = &target.url;
-    let values = target.headers.values().filter_map(|v| v.to_str().ok());
-    let wholes = [Some(url.path()), url.query(), url.password()];
-    for whole in wholes.into_iter().flatten().chain(values) {
-        if whole.len() > 2 {
-            text = text.replace(whole, "[hidden]");
-        }
-        // The whole may come back escaped, or in part.
-        let parts = whole.split(['/', '&', '=', ' ']);
-        for part in parts.filter(|part| part.len() >= 8) {
-            text = text.replace(part, "[hidden]");
-        }
-    }
-    text.truncate(text.floor_char_boundary(MAX_REPLY_KEPT));
-    text
 }

@@ -32,10 +32,12 @@ const SCHEMA: &str = "
         due INTEGER NOT NULL,
         entity INTEGER,
         replay TEXT,
+        untried INTEGER NOT NULL,
         state BLOB NOT NULL,
         PRIMARY KEY (sequence, lane)
     ) WITHOUT ROWID;
     CREATE INDEX by_due ON deliveries (lane, due, sequence) WHERE ready;
+    CREATE INDEX by_untried ON deliveries (lane, sequence) WHERE ready AND untried;
     CREATE INDEX by_entity ON deliveries (lane, entity, sequence) WHERE entity IS NOT NULL;
     BEGIN;";
 
@@ -138,14 +140,15 @@ impl Backlog {
     ) -> Result<(), Error> {
         let due = pending.started.map_or(pending.due, |_| 0);
         self.execute(
-            "REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 sequence,
                 lane,
                 ready,
                 due,
-                pending.entity,
+                pending.ordered_entity(),
                 pending.replay,
+                pending.attempts == 0,
                 state
             ],
         )
@@ -172,19 +175,33 @@ impl Backlog {
 
     /// The ready delivery that is due first.
     pub fn front(&self, lane: &str) -> Result<Option<Front>, Error> {
-        let sql = "SELECT sequence, due, state FROM deliveries INDEXED BY by_due
+        let sql = "SELECT sequence, due, entity NOT NULL, state FROM deliveries INDEXED BY by_due
                    WHERE ready AND lane = ? ORDER BY due, sequence LIMIT 1";
-        let read = |row: &Row<'_>| <(i64, i64, Vec<u8>)>::try_from(row);
-        let front = self
-            .query(sql, [lane], read)?
-            .map(|(sequence, due, state)| {
-                Pending::decode(&state).map(|pending| Front {
-                    sequence,
-                    due,
-                    pending,
-                })
-            });
-        front.transpose()
+        self.delivery(sql, lane)
+    }
+
+    /// The ready delivery that is least like those that have failed.
+    pub fn newest_untried(&self, lane: &str) -> Result<Option<Front>, Error> {
+        let sql =
+            "SELECT sequence, due, entity NOT NULL, state FROM deliveries INDEXED BY by_untried
+                   WHERE ready AND untried AND lane = ? ORDER BY sequence DESC LIMIT 1";
+        self.delivery(sql, lane)
+    }
+
+    fn delivery(&self, sql: &str, lane: &str) -> Result<Option<Front>, Error> {
+        let read = |row: &Row<'_>| <(i64, i64, bool, Vec<u8>)>::try_from(row);
+        let Some((sequence, due, ordered, state)) = self.query(sql, [lane], read)? else {
+            return Ok(None);
+        };
+        let pending = Pending {
+            ordered,
+            ..Pending::decode(&state)?
+        };
+        Ok(Some(Front {
+            sequence,
+            due,
+            pending,
+        }))
     }
 
     /// Makes a lane's deliveries due, so that they can be ended.
@@ -237,7 +254,7 @@ mod tests {
             let backlog = Backlog::new(directory.path());
             let mut model: Vec<_> = (0..).zip(rows).collect();
             for (sequence, (due, entity)) in model.iter().rev().copied() {
-                let pending = Pending { due, entity, ..Pending::default() };
+                let pending = Pending { due, entity, ordered: true, ..Pending::default() };
                 backlog.put(sequence, "a", &pending, &pending.encode(), true).unwrap();
                 backlog.put(sequence, "b", &pending, &pending.encode(), true).unwrap();
             }
@@ -251,7 +268,7 @@ mod tests {
                 prop_assert_eq!(front.sequence, expected.unwrap().0);
                 model.retain(|(sequence, _)| *sequence != front.sequence);
                 backlog.remove(front.sequence, "a").unwrap();
-                if let Some(next) = backlog.first_of("a", front.pending.entity).unwrap() {
+                if let Some(next) = backlog.first_of("a", front.pending.ordered_entity()).unwrap() {
                     backlog.set_ready(next, "a", true).unwrap();
                 }
             }

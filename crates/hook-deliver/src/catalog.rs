@@ -54,6 +54,18 @@ impl Entry {
     }
 }
 
+impl Pause {
+    /// What to tell an operator of the endpoint, unless this is a resume.
+    pub fn notice(&self, name: &str) -> Option<String> {
+        let (since, by, hint) = (self.since, &self.by, resume_hint(name));
+        (self.paused).then(|| format!("{name} was paused at {since:.0} by {by:?}; {hint}"))
+    }
+}
+
+pub(crate) fn resume_hint(name: &str) -> String {
+    format!("its deliveries wait for `hook endpoints resume {name}`")
+}
+
 #[derive(Serialize, Deserialize)]
 struct Versioned {
     version: u32,

@@ -8,6 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use hook_kafka::{
@@ -24,6 +25,8 @@ use crate::{
 /// What all windows together may hold unsettled. Reading waits while they are full.
 const MAX_DELIVERIES: usize = 2048;
 const MAX_BYTES: usize = 48 << 20;
+/// About how long filters may keep the loop from its retries and commits.
+const BATCH_FILTER_MICROS: usize = 200_000;
 
 #[derive(Clone)]
 pub struct Deliver(Arc<Shared>);
@@ -43,6 +46,8 @@ pub(crate) struct Shared {
 pub(crate) struct Load {
     deliveries: AtomicUsize,
     bytes: AtomicUsize,
+    /// What the filters have lately taken for one event. It rises at once, and falls slowly.
+    filter_micros: AtomicUsize,
 }
 
 /// One event's share of the [`Load`].
@@ -53,6 +58,16 @@ impl Load {
         self.deliveries.fetch_add(deliveries, Relaxed);
         self.bytes.fetch_add(bytes, Relaxed);
         Share(self.clone(), deliveries, bytes)
+    }
+
+    pub fn note_filtering(&self, took: Duration) {
+        let faded = self.filter_micros.load(Relaxed) * 15 / 16;
+        self.filter_micros
+            .store(faded.max(took.as_micros() as usize), Relaxed);
+    }
+
+    fn events_to_filter(&self) -> usize {
+        BATCH_FILTER_MICROS.div_ceil(self.filter_micros.load(Relaxed).max(1))
     }
 
     pub fn is_half_full(&self) -> bool {
@@ -212,7 +227,8 @@ impl Stage for Deliver {
         };
         Some(Room {
             records: (MAX_DELIVERIES.saturating_sub(load.deliveries.load(Relaxed)))
-                .div_ceil(fan_out),
+                .div_ceil(fan_out)
+                .min(load.events_to_filter()),
             bytes: MAX_BYTES.saturating_sub(load.bytes.load(Relaxed)),
         })
     }
@@ -233,5 +249,21 @@ impl Stage for Deliver {
                 catalog.refresh()
             }
         })?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_are_short_while_filters_are_slow() {
+        let load = Load::default();
+        load.note_filtering(Duration::from_millis(50));
+        assert_eq!(load.events_to_filter(), 4);
+        load.note_filtering(Duration::from_secs(1));
+        assert_eq!(load.events_to_filter(), 1);
+        (0..200).for_each(|_| load.note_filtering(Duration::ZERO));
+        assert!(load.events_to_filter() > MAX_DELIVERIES);
     }
 }

@@ -273,6 +273,17 @@ impl Endpoint {
             })
     }
 
+    /// The globs that can match no event of these sources, and no alert.
+    pub fn globs_beyond(&self, sources: &[&str]) -> Vec<&str> {
+        let is_beyond = |glob: &&str| {
+            let source = glob.split(':').next().unwrap_or_default();
+            let pattern = WildMatch::new(source);
+            source != OWN_SOURCE && !sources.iter().any(|name| pattern.matches(name))
+        };
+        let globs = self.options.events.iter().map(String::as_str);
+        globs.filter(is_beyond).collect()
+    }
+
     /// Whether neither the globs nor the filter leave the event out.
     pub(crate) fn may_want(&self, event: &StoredEnvelope<'_>, envelope: &[u8]) -> bool {
         let passes = |filter: &Arc<Filter>| {

@@ -6,14 +6,18 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, LazyLock},
-    time::Duration,
 };
 
 use cel::{
-    Context, Deadline, Env, ExecutionError, IdedExpr, Program, RuntimeOptions, Value,
+    Context, Env, ExecutionError, IdedExpr, Program, RuntimeOptions, Value,
     common::ast::{EntryExpr, Expr},
 };
 use relay_core::json::Json;
+
+mod clock;
+mod growth;
+
+use clock::Clock;
 
 const VARIABLES: [&str; 10] = [
     "id",
@@ -43,7 +47,6 @@ const MAX_SOURCE: usize = 2048;
 const MAX_DEPTH: usize = 64;
 const MAX_READ_BYTES: usize = 1 << 20;
 const MAX_ITERATIONS: u64 = 100_000;
-const MAX_TIME: Duration = Duration::from_secs(1);
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -89,6 +92,14 @@ impl Filter {
                 VARIABLES.join(", ")
             ));
         }
+        let is_operator = |name: &str| name.contains(|c: char| !c.is_alphanumeric() && c != '_');
+        let is_unknown = |name: &&str| !is_operator(name) && ENV.function(name).is_none();
+        if let Some(name) = references.functions().into_iter().find(is_unknown) {
+            return Err(format!(
+                "{name} is no function of CEL, or a macro with the wrong arguments"
+            ));
+        }
+        growth::check(program.expression())?;
         Ok(Self { program, reads })
     }
 
@@ -103,6 +114,15 @@ impl Filter {
             }
             Err(ExecutionError::NoSuchOverload(error)) if error.function() == "_._" => {
                 Verdict::Missing("a member of something that is no object".to_owned())
+            }
+            Err(ExecutionError::NoSuchOverload(error))
+                if error.function() == "_[_]"
+                    && error
+                        .argument_types()
+                        .first()
+                        .is_some_and(|of| of == "null_type") =>
+            {
+                Verdict::Missing("a member of null".to_owned())
             }
             Err(error) => Verdict::Error(capped(&error.to_string())),
         }
@@ -128,19 +148,44 @@ pub(crate) fn evaluate(filters: &[&Filter], envelope: &str) -> Vec<Verdict> {
             return filters.iter().flat_map(alone).collect();
         }
     };
-    let deadlines: Vec<_> = (1..=filters.len() as u32)
-        .map(|turn| Deadline::after(MAX_TIME * turn))
-        .collect();
+    let clocks: Vec<_> = filters.iter().map(|_| Clock::default()).collect();
     let mut variables = Context::with_env(ENV.clone());
     for (name, value) in fields {
         variables.add_variable_from_value(name, value);
     }
-    let run = |(filter, deadline): (&&Filter, _)| {
-        variables.set_interrupt(deadline);
+    let run = |(filter, clock): (&&Filter, _)| {
+        variables.set_interrupt(clock);
         filter.run(&variables)
     };
-    let deadlines = deadlines.iter().map(|deadline| deadline as _);
-    filters.iter().zip(deadlines).map(run).collect()
+    let clocks = clocks.iter().map(|clock| clock as _);
+    filters.iter().zip(clocks).map(run).collect()
+}
+
+fn children(expression: &IdedExpr) -> Vec<&IdedExpr> {
+    match &expression.expr {
+        Expr::Call(call) => call
+            .target
+            .as_deref()
+            .into_iter()
+            .chain(&call.args)
+            .collect(),
+        Expr::Select(select) => vec![&select.operand],
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Map(map) => (map.entries.iter())
+            .flat_map(|entry| match &entry.expr {
+                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+                EntryExpr::StructField(field) => vec![&field.value],
+            })
+            .collect(),
+        Expr::Comprehension(all) => vec![
+            &all.iter_range,
+            &all.accu_init,
+            &all.loop_cond,
+            &all.loop_step,
+            &all.result,
+        ],
+        _ => Vec::new(),
+    }
 }
 
 /// The parts of a value that are read.
@@ -160,31 +205,7 @@ impl Reads {
             part.whole |= !matches!(&expression.expr, Expr::Select(select) if select.test);
             return Ok(());
         }
-        let children: Vec<&IdedExpr> = match &expression.expr {
-            Expr::Call(call) => call
-                .target
-                .as_deref()
-                .into_iter()
-                .chain(&call.args)
-                .collect(),
-            Expr::Select(select) => vec![&select.operand],
-            Expr::List(list) => list.elements.iter().collect(),
-            Expr::Map(map) => (map.entries.iter())
-                .flat_map(|entry| match &entry.expr {
-                    EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
-                    EntryExpr::StructField(field) => vec![&field.value],
-                })
-                .collect(),
-            Expr::Comprehension(all) => vec![
-                &all.iter_range,
-                &all.accu_init,
-                &all.loop_cond,
-                &all.loop_step,
-                &all.result,
-            ],
-            _ => Vec::new(),
-        };
-        children
+        children(expression)
             .into_iter()
             .try_for_each(|child| self.collect(child, depth + 1))
     }

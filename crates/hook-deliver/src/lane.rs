@@ -22,9 +22,17 @@ use crate::{
     Endpoint, Entry, Sender,
     attempt::Body,
     breaker::Breaker,
+    catalog::resume_hint,
     metrics::LaneMetrics,
     records::{Alert, Attempt, BreakerState},
 };
+
+mod budget;
+mod turns;
+
+use budget::{Account, Budget, Charge};
+pub(crate) use turns::Ticket;
+use turns::Turns;
 
 /// Of the bodies that are queued or being sent. The last one may go past it.
 const MAX_BYTES: usize = 32 << 20;
@@ -56,6 +64,8 @@ pub(crate) struct Job {
     pub started: Arc<OnceLock<Timestamp>>,
     /// Other deliveries may be waiting for its end.
     pub wake: bool,
+    /// For a body from the backlog. One from the window is shared, and counted there.
+    pub _charge: Option<Charge>,
 }
 
 pub(crate) struct Report {
@@ -77,6 +87,7 @@ pub(crate) struct Context {
     pub runtime: Handle,
     /// Spares the loop a look at every lane.
     pub any_gone: AtomicBool,
+    pub budget: Budget,
 }
 
 pub(crate) struct Lane {
@@ -84,6 +95,7 @@ pub(crate) struct Lane {
     state: Mutex<State>,
     context: Arc<Context>,
     metrics: LaneMetrics,
+    account: Account,
 }
 
 struct State {
@@ -91,6 +103,7 @@ struct State {
     /// It answered 410, and the pause is not stored yet.
     gone: bool,
     breaker: Breaker,
+    turns: Turns,
     queue: VecDeque<Job>,
     workers: usize,
     running: usize,
@@ -117,6 +130,10 @@ enum Next {
 }
 
 impl State {
+    fn is_open(&self) -> bool {
+        self.breaker.state() == BreakerState::Open
+    }
+
     fn limit(&self) -> usize {
         let endpoint = &self.entry.endpoint;
         if self.gone || self.entry.is_paused() || endpoint.target.is_none() {
@@ -130,10 +147,12 @@ impl Lane {
     pub fn new(name: LaneName, entry: Entry, context: &Arc<Context>) -> Arc<Self> {
         let lane = Self {
             metrics: LaneMetrics::new(entry.endpoint.name()),
+            account: Account::new(&context.budget),
             state: Mutex::new(State {
                 entry,
                 gone: false,
                 breaker: Breaker::default(),
+                turns: Turns::default(),
                 queue: VecDeque::new(),
                 workers: 0,
                 running: 0,
@@ -197,6 +216,7 @@ impl Lane {
         state.limit() > 0
             && state.breaker.state() == BreakerState::Closed
             && state.bytes < MAX_BYTES
+            && state.turns.allows(false, false)
     }
 
     /// Whether a delivery from the backlog fits. A retry is counted before it starts, so it
@@ -211,8 +231,26 @@ impl Lane {
         let rate = state.entry.endpoint.options().rate_limit;
         waiting + state.running < depth * state.limit()
             && state.bytes < MAX_BYTES
+            && self.account.has_room()
+            && state.turns.allows(is_retry, state.is_open())
             && rate.is_none_or(|rate| (waiting as f64) < rate * seconds)
             && (!is_retry || state.next_start <= Instant::now() + Duration::from_millis(200))
+    }
+
+    /// Keeps the turn of a delivery for which there was no room.
+    pub fn wait(&self, is_retry: bool) -> Option<Ticket> {
+        let state = self.state.lock();
+        state.turns.wait(is_retry, state.is_open())
+    }
+
+    /// Whether the next probe should be a delivery that has never been tried.
+    pub fn wants_untried(&self) -> bool {
+        let state = self.state.lock();
+        state.turns.wants_untried(state.is_open())
+    }
+
+    pub fn charge(&self, body: &Body) -> Charge {
+        self.account.charge(body.bytes.len())
     }
 
     pub fn reserve(self: &Arc<Self>, job: &Job) -> Reservation {
@@ -225,6 +263,8 @@ impl Lane {
     pub fn submit(self: &Arc<Self>, job: Job) {
         let mut state = self.state.lock();
         state.bytes += job.body.bytes.len();
+        let (is_open, limit) = (state.is_open(), state.limit());
+        state.turns.note(job.number > 1, is_open, limit);
         state.queue.push_back(job);
         self.dispatch(&mut state);
     }
@@ -344,7 +384,8 @@ impl Lane {
             tracing::warn!(
                 endpoint,
                 host,
-                "pausing the endpoint, which answered 410 Gone"
+                "pausing the endpoint, which answered 410 Gone; {}",
+                resume_hint(&endpoint)
             );
             state.gone = true;
             self.context.any_gone.store(true, Relaxed);

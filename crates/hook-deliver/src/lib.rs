@@ -26,6 +26,7 @@ pub mod records;
 pub mod replay;
 mod retry;
 mod router;
+mod scrub;
 mod seal;
 mod signing;
 mod task;

@@ -26,8 +26,11 @@ pub(crate) struct Pending {
     pub event_id: String,
     pub replay: Option<String>,
     pub is_alert: bool,
-    /// A hash of the entity, if the endpoint is ordered.
+    /// A hash of the entity. It is always stored, since order may be turned on later.
     pub entity: Option<i64>,
+    /// The endpoint's setting when this was admitted or restored.
+    #[serde(skip)]
+    pub ordered: bool,
     pub created: i64,
     pub due: i64,
     /// Those that have begun.
@@ -93,6 +96,11 @@ impl Pending {
     pub fn decode(value: &[u8]) -> Result<Self, Error> {
         let pending = value.strip_prefix(&[FORMAT]).map(postcard::from_bytes);
         (pending.and_then(Result::ok)).ok_or_else(|| Error::task(UnknownState))
+    }
+
+    /// The entity within which it must keep its place.
+    pub fn ordered_entity(&self) -> Option<i64> {
+        self.entity.filter(|_| self.ordered)
     }
 
     pub fn begin(&mut self, time: jiff::Timestamp) {

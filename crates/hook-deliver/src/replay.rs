@@ -22,6 +22,7 @@ use crate::{
 
 mod redirect;
 mod select;
+mod statuses;
 
 pub use redirect::Redirect;
 pub use select::{Item, Plan, Selection, plan};

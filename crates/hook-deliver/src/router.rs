@@ -54,6 +54,7 @@ impl Router {
                 sender: Sender::new(settings.clone()),
                 runtime: Handle::current(),
                 any_gone: Default::default(),
+                budget: Default::default(),
             }),
             settings: settings.clone(),
         }
@@ -81,7 +82,13 @@ impl Router {
                     lane.update(entry);
                     lane
                 }
-                None => Lane::new(name.clone(), entry, &self.context),
+                None => {
+                    if let Some(notice) = entry.pause.as_ref().and_then(|pause| pause.notice(&name))
+                    {
+                        tracing::warn!("{notice}");
+                    }
+                    Lane::new(name.clone(), entry, &self.context)
+                }
             };
             self.lanes.insert(name, lane);
         }
@@ -151,6 +158,12 @@ impl Router {
         // Asked again, until the pause has come back through the catalog.
         self.context.any_gone.fetch_or(!gone.is_empty(), Relaxed);
         gone
+    }
+
+    /// An endpoint that this process does not know may be.
+    pub fn may_be_ordered(&self, lane: &str) -> bool {
+        let lane = self.lanes.get(endpoint_of(lane));
+        lane.is_none_or(|lane| lane.with_entry(|entry| entry.endpoint.options().ordered))
     }
 
     pub fn is_deleted(&self, lane: &str) -> bool {

@@ -94,11 +94,13 @@ impl DeliverTask {
         let filters: Vec<_> = routes()
             .filter_map(|route| route.endpoint.filter.as_deref())
             .collect();
+        let started = Instant::now();
         let mut verdicts = match filters[..] {
             [] => Vec::new(),
             _ => filter::evaluate(&filters, &String::from_utf8_lossy(envelope)),
         }
         .into_iter();
+        self.shared.load.note_filtering(started.elapsed());
         routes()
             .map(|route| Addressee {
                 name: route.lane.name.clone(),

@@ -1,6 +1,7 @@
 //! `hook replay`
 
 use std::{
+    collections::BTreeSet,
     io::{self, Write},
     ops::ControlFlow,
     sync::Arc,
@@ -10,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::ArgGroup;
 use hook_deliver::{
-    Catalog,
+    Catalog, Pause,
     records::Status,
     replay::{self, Item, Progress, Redirect, Replay, Selection, Watch},
 };
@@ -25,10 +26,12 @@ use crate::{
     api::{self, Api, Refusal},
     dev,
     settings::{Settings, parse_duration},
-    terminal::{print_json, print_table},
+    terminal::{print_json, print_table, printable},
 };
 
 mod remote;
+
+const WHY_NOTHING: &str = "without --endpoint or --status, only failed deliveries are selected";
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true)))]
@@ -149,20 +152,25 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
     searching.enable_steady_tick(Duration::from_millis(100));
     let mut plan = replay::plan(&catalog, selection)?;
     drop(searching);
+    if redirect.is_none() {
+        warn_of_pauses(&catalog, &plan.items)?;
+    }
     if args.dry_run {
         return print_plan(&plan.items, plan.items.len(), args.json);
     }
     ensure!(
         !plan.items.is_empty(),
-        Refusal::not_found(
-            "nothing matches, so nothing was replayed; without --endpoint or --status, only failed deliveries are selected"
-        )
+        Refusal::not_found(&format!(
+            "nothing matches, so nothing was replayed; {WHY_NOTHING}"
+        ))
     );
 
     let user = args.by.or_else(|| std::env::var("USER").ok());
     let user = user.unwrap_or("the command line".to_owned());
     let mut replay = Replay::start(&mut catalog, &mut plan, redirect.as_ref(), &user)?;
-    eprintln!("started; to cancel: hook replay --cancel {}", replay.id);
+    if !args.into_core {
+        eprintln!("started; to cancel: hook replay --cancel {}", replay.id);
+    }
     let watch = args.wait.then(|| Watch::open(&cluster, catalog.topics()));
     let watch = watch.transpose()?;
     let queueing = bar("queueing", replay.total);
@@ -206,6 +214,19 @@ fn conclude(replay: &Replay, progress: Option<Progress>, as_json: bool) -> Resul
     Ok(())
 }
 
+fn warn_of_pauses(catalog: &Catalog, items: &[Item]) -> Result<()> {
+    for name in BTreeSet::from_iter(items.iter().filter_map(|item| item.endpoint.as_deref())) {
+        warn_if_paused(name, catalog.get(name)?.pause);
+    }
+    Ok(())
+}
+
+fn warn_if_paused(name: &str, pause: Option<Pause>) {
+    if let Some(notice) = pause.and_then(|pause| pause.notice(name)) {
+        eprintln!("warning: {}", printable(&notice));
+    }
+}
+
 /// Drawn only on a terminal.
 fn bar(what: &'static str, total: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}");
@@ -235,7 +256,10 @@ fn print_plan(items: &[Item], total: usize, as_json: bool) -> Result<()> {
         ]
     });
     print_table(["received", "event", "type", "to"], rows)?;
-    eprintln!("{total} would be replayed");
+    match total {
+        0 => eprintln!("nothing would be replayed; {WHY_NOTHING}"),
+        total => eprintln!("{total} would be replayed"),
+    }
     Ok(())
 }
 

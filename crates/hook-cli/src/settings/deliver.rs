@@ -48,6 +48,7 @@ pub(super) fn read(
     input_topic: &str,
     public_url: &Option<String>,
     data_dir: &Path,
+    sources: &[&str],
 ) -> Delivery {
     let mut section = root.child("deliver");
     let base = hook_deliver::Settings {
@@ -86,12 +87,11 @@ pub(super) fn read(
                 "a name that ends in -previous or -file would share another endpoint's variable";
             section.mistake(&name, reason);
         }
-        let endpoint = read_one(
-            &name,
-            &mut section.child(&name),
-            variables,
-            &mut delivery.missing,
-        );
+        let mut section = section.child(&name);
+        let endpoint = read_one(&name, &mut section, variables, &mut delivery.missing);
+        for glob in endpoint.iter().flat_map(|it| it.globs_beyond(sources)) {
+            section.warn("events", &format!("{glob:?} names no source"));
+        }
         delivery.base.endpoints.extend(endpoint.map(Arc::new));
     }
     delivery

@@ -98,3 +98,12 @@ fn bad_endpoints_are_refused_at_start_and_urls_are_not_shown() {
     // Ingress has no use for the secret.
     site.start(&["serve"]).stop();
 }
+
+#[test]
+fn a_glob_that_names_no_source_is_warned_of() {
+    let events = r#"events = ["githbu:*", "git*:push", "hook:*", "*"]"#;
+    let site = Site::new().with_endpoint("app", &Receiver::always(200).url(), events);
+    let log = start(&site, &["dev"]).0.stop();
+    assert_eq!(log.matches("names no source").count(), 1, "{log}");
+    assert!(log.contains("githbu:*"), "{log}");
+}

@@ -9,6 +9,7 @@ mod durability;
 mod replay;
 mod requests;
 mod retries;
+mod turns;
 
 const SECRET_KEY: &str = "the secret key of the tests";
 

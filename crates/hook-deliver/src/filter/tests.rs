@@ -38,7 +38,7 @@ fn a_missing_field_is_told_apart_from_an_error() {
         assert!(matches!(found, Verdict::Missing(_)), "{data}: {found:?}");
     }
     assert!(matches!(verdict("context.a", "1"), Verdict::Missing(_)));
-    for source in ["data.a > 0", "data.a", "nothing(data.a)"] {
+    for source in ["data.a > 0", "data.a", "int(data.a) > 0"] {
         let found = verdict(source, r#"{"a":"text"}"#);
         assert!(matches!(found, Verdict::Error(_)), "{source}: {found:?}");
     }
@@ -95,6 +95,82 @@ fn mistakes_are_found_when_compiling() {
     ] {
         assert!(Filter::compile(&deep).is_err());
     }
+}
+
+#[test]
+fn a_function_must_exist() {
+    for source in [
+        "type.startswith('p')",
+        "nothing(data.a)",
+        "data.l.exists(x, _x(x))",
+        "data.l.exists(true)",
+    ] {
+        assert!(Filter::compile(source).is_err(), "{source}");
+    }
+    assert!(
+        Filter::compile("type.startswith('p')")
+            .unwrap_err()
+            .contains("startswith is no function")
+    );
+}
+
+#[test]
+fn what_could_multiply_a_value_is_refused() {
+    for source in [
+        "data.items.map(i, data.name + i)",
+        "data.items.map(i, data.name)",
+        "data.items.map(i, i > 0 ? i : string(data.name))",
+        "data.items.map(i, [i, i])",
+        "['x'].map(i, i + i)",
+        "data.a.map(i, data.b.map(j, 1))",
+        &format!("data.items.map(i, '{}')", "x".repeat(500)),
+        &format!("[{}]", ["data"; 9].join(",")),
+        &["data.a"; 9].join("+"),
+    ] {
+        let error = Filter::compile(&format!("size({source}) > 0")).unwrap_err();
+        assert!(error.contains("too much memory"), "{source}: {error}");
+    }
+    for source in [
+        "'a!' in data.l.map(i, i.k + '!')",
+        "data.l.map(i, i.n > data.n ? i.k : i.n) == [1]",
+        "data.l.filter(i, i.n + data.n == 3).size() == 1",
+        "data.l.exists_one(i, type + i.k == 'pusha')",
+        "type.startsWith('p') && timestamp('2027-01-02T00:00:00Z').getFullYear() == 2027",
+    ] {
+        assert_eq!(
+            verdict(source, r#"{"n":2,"l":[{"k":"a","n":1}]}"#),
+            Verdict::Match,
+            "{source}"
+        );
+    }
+}
+
+#[test]
+fn a_slow_filter_is_stopped_and_spends_only_its_own_time() {
+    let (a, b) = (Vec::from_iter(0..20_000), Vec::from_iter(20_000..40_000));
+    let data = serde_json::json!({"a": a, "b": b}).to_string();
+    let found = verdicts(
+        &["data.a.exists(x, x in data.b)", "data.a.exists(x, x == 3)"],
+        &data,
+    );
+    assert!(
+        matches!(found[..], [Verdict::Error(_), Verdict::Match]),
+        "{found:?}"
+    );
+}
+
+#[test]
+fn null_has_no_members_and_no_order() {
+    let on_null = |source| verdict(source, r#"{"a":null}"#);
+    for source in ["data.a['k'] == 1", "data.a[0] == 1", "!has(data.a.b)"] {
+        assert!(matches!(on_null(source), Verdict::Missing(_)), "{source}");
+    }
+    assert_eq!(
+        on_null("!has(data.a) || data.a == null || !has(data.a.b)"),
+        Verdict::Match
+    );
+    assert!(matches!(on_null("data.a > 0"), Verdict::Error(_)));
+    assert_eq!(on_null("data.a != null && data.a > 0"), Verdict::NoMatch);
 }
 
 proptest! {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use wildmatch::WildMatch;
 
+use super::{HEADER, statuses::Statuses};
 use crate::{
     Catalog, Error, Invalid,
     records::{Delivery, OWN_SOURCE, Status},
@@ -97,7 +98,8 @@ impl Search<'_> {
         matches.then_some(event)
     }
 
-    /// A copy in core takes the place of a dead letter, since core keeps an entity's order.
+    /// The original in core takes the place of a dead letter, since core keeps an entity's order.
+    /// A copy that was replayed into core is out of that order, and is the last resort.
     fn add(
         &mut self,
         message: &Message<'_>,
@@ -113,7 +115,10 @@ impl Search<'_> {
             partition: Partition::new(message.topic(), message.partition()),
             offset: message.offset(),
         };
-        (self.found).insert((item.event_id.clone(), item.endpoint.clone()), item);
+        let key = (item.event_id.clone(), item.endpoint.clone());
+        if message.header(HEADER).is_none() || !self.found.contains_key(&key) {
+            self.found.insert(key, item);
+        }
         within_limit(self.found.len())
     }
 }
@@ -158,9 +163,8 @@ pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> 
         found: HashMap::new(),
     };
 
-    // The endpoints at which each event has the wanted status.
-    let mut with_status = HashMap::<String, HashSet<String>>::new();
-    if let Some(status) = selection.status {
+    let mut statuses = selection.status.map(Statuses::new);
+    if let Some(statuses) = &mut statuses {
         scan(cluster, &topics.attempts, since, |message| {
             let delivery = serde_json::from_slice::<Delivery>(message.value().unwrap_or_default());
             let Some(delivery) = delivery.ok().filter(|delivery| {
@@ -171,24 +175,10 @@ pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> 
             }) else {
                 return Ok(());
             };
-            // A cancelled replay leaves what was failed as failed.
-            let status_now = match delivery.status {
-                Status::Cancelled if status == Status::Failed => Status::Failed,
-                Status::Processing => Status::Pending,
-                other => other,
-            };
-            if status_now == status {
-                let endpoints = with_status.entry(delivery.event_id).or_default();
-                endpoints.insert(delivery.endpoint);
-            } else if let Some(endpoints) = with_status.get_mut(&delivery.event_id)
-                && endpoints.remove(&delivery.endpoint)
-                && endpoints.is_empty()
-            {
-                with_status.remove(&delivery.event_id);
-            }
-            within_limit(with_status.len())
+            statuses.take_in(delivery);
+            within_limit(statuses.count())
         })?;
-        if with_status.is_empty() {
+        if statuses.count() == 0 {
             return Ok(Plan::of(selection, Vec::new()));
         }
     }
@@ -216,8 +206,7 @@ pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> 
             }
             for entry in &entries {
                 let name = entry.endpoint.name();
-                let has_status = selection.status.is_none()
-                    || (with_status.get(&*event.id)).is_some_and(|names| names.contains(name));
+                let has_status = statuses.as_ref().is_none_or(|all| all.has(&event.id, name));
                 let is_wanted = || match is_alert {
                     true => failed_at.as_deref() == Some(name),
                     false => (entry.endpoint).may_want(&event, message.value().unwrap_or_default()),

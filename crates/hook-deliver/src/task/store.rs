@@ -94,7 +94,11 @@ impl Store {
             (Key::Body(_), _) => self.backlog.put_body(sequence, value),
             (Key::Delivery(_, lane), None) => self.backlog.remove(sequence, lane),
             (Key::Delivery(_, lane), Some(state)) => {
-                (self.backlog).put(sequence, lane, &Pending::decode(state)?, state, true)
+                let pending = Pending {
+                    ordered: self.shared.router.lock().may_be_ordered(lane),
+                    ..Pending::decode(state)?
+                };
+                self.backlog.put(sequence, lane, &pending, state, true)
             }
         }
     }
@@ -137,7 +141,8 @@ impl Store {
         let Some(queue) = self.queues.get(lane) else {
             return Ok(false);
         };
-        Ok(queue.next_due <= new.due || self.backlog.first_of(lane, new.entity)?.is_some())
+        Ok(queue.next_due <= new.due
+            || self.backlog.first_of(lane, new.ordered_entity())?.is_some())
     }
 
     /// The end of a delivery whose replay was cancelled, or whose endpoint was deleted.
@@ -194,7 +199,11 @@ impl Store {
         if let Some(started) = lease.as_ref().and_then(|lease| lease.started.get()) {
             pending.begin(*started);
         }
-        let ready = lease.is_none() && self.backlog.first_of(name, pending.entity)?.is_none();
+        let ready = lease.is_none()
+            && self
+                .backlog
+                .first_of(name, pending.ordered_entity())?
+                .is_none();
         self.queue(name).add(1);
         self.journal.note(name, &pending, attempt);
         self.write(sequence, name, &pending, ready)?;
@@ -279,7 +288,7 @@ impl Store {
             self.backlog.put_body(sequence, None)?;
         }
         self.queue(name).add(-1);
-        if let Some(next) = self.backlog.first_of(name, pending.entity)? {
+        if let Some(next) = self.backlog.first_of(name, pending.ordered_entity())? {
             self.backlog.set_ready(next, name, true)?;
             self.queue(name).note_due(0);
         }

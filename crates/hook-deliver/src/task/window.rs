@@ -123,10 +123,10 @@ impl Window {
         } in addressees
         {
             let pending = Pending {
-                entity: template.entity.filter(|_| ordered && end.is_none()),
+                ordered: ordered && end.is_none(),
                 ..template.clone()
             };
-            let is_first = pending.entity.is_none_or(|entity| {
+            let is_first = pending.ordered_entity().is_none_or(|entity| {
                 let count = self.entities.entry((name.clone(), entity)).or_default();
                 *count += 1;
                 *count == 1
@@ -143,7 +143,8 @@ impl Window {
                         number: 1,
                         body: body.clone(),
                         started: Arc::clone(&started),
-                        wake: pending.entity.is_some(),
+                        wake: pending.ordered_entity().is_some(),
+                        _charge: None,
                     });
                     Stand::Queued(started)
                 }
@@ -198,8 +199,9 @@ impl Window {
             release(
                 &mut self.entities,
                 &delivery.name,
-                delivery.pending.entity.take(),
+                delivery.pending.ordered_entity(),
             );
+            delivery.pending.ordered = false;
             if !event.deliveries.iter().any(Delivery::needs_body) {
                 event.body = None;
             }
@@ -240,7 +242,7 @@ impl Window {
             stand,
         } in event.deliveries
         {
-            release(&mut self.entities, &name, pending.entity);
+            release(&mut self.entities, &name, pending.ordered_entity());
             let (mut end, mut attempt, mut lease) = (None, None, None);
             match (stand, &lane) {
                 (Stand::Ended(how), _) => end = Some(how),

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hook_admin::model::{Preview, ReplayRequest, ReplayState};
+use hook_admin::model::{Endpoint, Preview, ReplayRequest, ReplayState};
 use hook_deliver::replay::State;
 use http::Method;
 
-use super::{Args, bar, conclude, print_plan, print_replays};
+use super::{Args, bar, conclude, print_plan, print_replays, warn_if_paused};
 use crate::api::Api;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -27,6 +27,14 @@ pub async fn run(api: &Api, args: &Args) -> Result<()> {
         selection: serde_json::from_value(serde_json::to_value(args.selection()?)?)?,
         to: args.to.clone(),
     };
+    if args.to.is_none() && !args.into_core {
+        // With none named, any may be a target.
+        for Endpoint { name, pause, .. } in api.get::<Vec<Endpoint>>(&["endpoints"], &()).await? {
+            if args.endpoints.is_empty() || args.endpoints.contains(&name) {
+                warn_if_paused(&name, pause);
+            }
+        }
+    }
     if args.dry_run {
         let preview: Preview = api
             .send(Method::POST, &["replays", "preview"], &request)
@@ -37,7 +45,9 @@ pub async fn run(api: &Api, args: &Args) -> Result<()> {
         return print_plan(&preview.sample, preview.total, args.json);
     }
     let mut state: ReplayState = api.send(Method::POST, &["replays"], &request).await?;
-    eprintln!("started; --cancel {} ends it", state.replay.id);
+    if !args.into_core {
+        eprintln!("started; --cancel {} ends it", state.replay.id);
+    }
     let shown = bar(
         if args.wait { "delivering" } else { "queueing" },
         state.replay.total,

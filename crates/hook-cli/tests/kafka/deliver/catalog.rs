@@ -166,9 +166,13 @@ fn gone_pauses_the_endpoint_and_its_backlog_waits_for_the_resume() {
     receiver.answer(|_| status(200));
     (1..=5).for_each(|issue| drop(post(&hook, issue)));
     hook.wait_for_metric("hook_deliver_pending", 5.0);
-    hook.stop();
+    let hint = "hook endpoints resume app";
+    assert!(hook.stop().contains(hint));
 
-    let _hook = site.start(&["deliver"]);
+    let hook = site.start(&["deliver"]);
+    hook.wait_for_log(hint);
+    let preview = site.run(&["replay", "--status", "failed", "--dry-run"]);
+    assert!(preview.stderr.contains(hint), "{}", preview.stderr);
     let endpoint =
         hook_deliver::Endpoint::trusted("app", Options::default(), &credentials(&receiver.url()));
     let endpoints = vec![Arc::new(endpoint.unwrap())];

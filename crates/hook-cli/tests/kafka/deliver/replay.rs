@@ -167,3 +167,24 @@ fn an_unusable_request_is_ingested_once_its_cause_is_mended() {
         "order\u{1b}"
     );
 }
+
+#[test]
+fn a_copy_in_core_does_not_change_the_order_of_a_later_replay() {
+    let (kafka, receiver) = (Kafka::real(), Receiver::always(200));
+    let site = kafka
+        .site()
+        .with_endpoint("app", &receiver.url(), "ordered = true");
+    let hook = site.start(&["run"]);
+    let ids = [1, 1, 1].map(|issue| post(&hook, issue));
+    with_status(&kafka, "app", "completed", 3);
+    let preview = site.run(&["replay", "--id", &ids[0], "--dry-run"]);
+    assert!(preview.stderr.contains("only failed deliveries"));
+
+    let copied = site.run(&["replay", "--into-core", "--id", &ids[0]]);
+    assert_eq!(
+        (copied.code, copied.stderr.contains("cancel")),
+        (Some(0), false)
+    );
+    json_of(&site, "replay --endpoint app --wait");
+    assert_eq!(receiver.ids()[3..], ids);
+}

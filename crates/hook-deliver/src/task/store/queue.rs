@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use metrics::Gauge;
 
-use crate::lane::Lane;
+use crate::lane::{Lane, Ticket};
 
 pub(super) struct Queue {
     /// `None` while this process knows no such endpoint. Another replica's settings may.
@@ -12,6 +12,8 @@ pub(super) struct Queue {
     /// Nothing that is ready is due before this.
     pub next_due: i64,
     pub was_cut_short: bool,
+    /// While the lane has no room for what is due.
+    pub ticket: Option<Ticket>,
     count: i64,
     gauge: Gauge,
 }
@@ -22,6 +24,7 @@ impl Queue {
             lane,
             next_due: i64::MAX,
             was_cut_short: false,
+            ticket: None,
             count: 0,
             gauge,
         }

@@ -31,7 +31,10 @@ impl Store {
         let now = now().as_millisecond();
         let wants_turn = |(name, queue): (&LaneName, &mut Queue)| {
             let look = std::mem::take(&mut queue.was_cut_short) || sweep || changed;
-            let has_room = || queue.lane.as_ref().is_some_and(|lane| lane.has_room(false));
+            let has_room = || {
+                (queue.lane.as_ref())
+                    .is_some_and(|lane| lane.has_room(false) || lane.has_room(true))
+            };
             (phase == Phase::Running && queue.next_due <= now && (look || has_room()))
                 .then(|| name.clone())
         };
@@ -95,6 +98,7 @@ impl Store {
     /// Ends or starts the lane's due deliveries, earliest first. Returns whether it was cut short.
     fn take_turn(&mut self, name: &LaneName, now: i64) -> Result<bool, Error> {
         let (lane, journaled) = (self.queue(name).lane.clone(), self.journal.bytes);
+        self.queue(name).ticket = None;
         for _ in 0..MAX_TURN_ROWS {
             if self.journal.bytes - journaled > MAX_TURN_BYTES {
                 break;
@@ -132,16 +136,32 @@ impl Store {
                     End::Failed(Failure::Expired, reason.to_owned()),
                     None,
                 )?;
-            } else if let Some(lane) = lane
-                .as_ref()
-                .filter(|lane| lane.has_room(pending.attempts > 0))
-            {
-                self.lease(sequence, lane, pending)?;
+            } else if let Some(lane) = &lane {
+                if !self.offer(lane, (sequence, pending))? {
+                    return Ok(false);
+                }
             } else {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// Starts the front, or an untried probe in its place. Returns whether the lane had room.
+    fn offer(&mut self, lane: &Arc<Lane>, front: (i64, Pending)) -> Result<bool, Error> {
+        let untried = match lane.wants_untried() {
+            true => self.backlog.newest_untried(&lane.name)?,
+            false => None,
+        };
+        let (sequence, pending) = untried
+            .filter(|probe| self.withdrawal(&lane.name, &probe.pending).is_none())
+            .map_or(front, |probe| (probe.sequence, probe.pending));
+        let is_retry = pending.attempts > 0;
+        if !lane.has_room(is_retry) {
+            self.queue(&lane.name).ticket = lane.wait(is_retry);
+            return Ok(false);
+        }
+        self.lease(sequence, lane, pending).map(|()| true)
     }
 
     fn lease(
@@ -167,6 +187,7 @@ impl Store {
             inbox: self.inbox.clone(),
             sequence,
             number: pending.attempts + 1,
+            _charge: Some(lane.charge(&body)),
             body: Arc::new(body),
             started: lease.started.clone(),
             wake: true,
