@@ -38,6 +38,7 @@ const SCHEMA: &str = "
     ) WITHOUT ROWID;
     CREATE INDEX by_due ON deliveries (lane, due, sequence) WHERE ready;
     CREATE INDEX by_untried ON deliveries (lane, sequence) WHERE ready AND untried;
+    CREATE INDEX by_retry ON deliveries (lane, due, sequence) WHERE ready AND NOT untried;
     CREATE INDEX by_entity ON deliveries (lane, entity, sequence) WHERE entity IS NOT NULL;
     BEGIN;";
 
@@ -177,6 +178,13 @@ impl Backlog {
     pub fn front(&self, lane: &str) -> Result<Option<Front>, Error> {
         let sql = "SELECT sequence, due, entity NOT NULL, state FROM deliveries INDEXED BY by_due
                    WHERE ready AND lane = ? ORDER BY due, sequence LIMIT 1";
+        self.delivery(sql, lane)
+    }
+
+    /// The ready retry that is due first.
+    pub fn first_retry(&self, lane: &str) -> Result<Option<Front>, Error> {
+        let sql = "SELECT sequence, due, entity NOT NULL, state FROM deliveries INDEXED BY by_retry
+                   WHERE ready AND NOT untried AND lane = ? ORDER BY due, sequence LIMIT 1";
         self.delivery(sql, lane)
     }
 

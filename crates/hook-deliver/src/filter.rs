@@ -17,7 +17,7 @@ use relay_core::json::Json;
 mod clock;
 mod growth;
 
-use clock::Clock;
+use clock::{Clock, MAX_TIME};
 
 const VARIABLES: [&str; 10] = [
     "id",
@@ -123,6 +123,9 @@ impl Filter {
                         .is_some_and(|of| of == "null_type") =>
             {
                 Verdict::Missing("a member of null".to_owned())
+            }
+            Err(ExecutionError::Interrupted) => {
+                Verdict::Error(format!("it ran for longer than {MAX_TIME:?}"))
             }
             Err(error) => Verdict::Error(capped(&error.to_string())),
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use cel::Interrupt;
 use parking_lot::Mutex;
 
-const MAX_TIME: Duration = Duration::from_millis(50);
+pub(super) const MAX_TIME: Duration = Duration::from_millis(50);
 /// An iteration counts for no more, so that a stall of the process makes no dead letter.
 const MAX_STEP: Duration = Duration::from_millis(10);
 

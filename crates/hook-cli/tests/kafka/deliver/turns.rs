@@ -13,7 +13,7 @@ fn is_poison(request: &Received) -> bool {
 }
 
 #[test]
-fn a_due_retry_does_not_wait_for_the_backlog_of_other_partitions() {
+fn a_due_retry_does_not_wait_for_the_backlog_of_any_partition() {
     let kafka = Kafka::real();
     let receiver = Receiver::new(|r| {
         thread::sleep(Duration::from_millis(200));
@@ -43,14 +43,14 @@ fn a_due_retry_does_not_wait_for_the_backlog_of_other_partitions() {
     let id = Webhook::about(0, "poison").accepted_by(hook.ingress());
     let copies = || receiver.ids().iter().filter(|other| **other == id).count();
     wait_until("the first attempt", || copies() == 1);
-    (0..100).for_each(|_| drop(post(&hook, issue)));
+    (0..140).for_each(|n| drop(post(&hook, issue * (n % 2))));
     wait_until("the retry", || copies() == 2);
     let overtaken_by = receiver
         .ids()
         .iter()
         .rposition(|other| *other == id)
         .unwrap();
-    assert!(overtaken_by < 60, "{overtaken_by}");
+    assert!(overtaken_by < 40, "{overtaken_by}");
 }
 
 #[test]

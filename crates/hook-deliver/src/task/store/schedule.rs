@@ -137,7 +137,7 @@ impl Store {
                     None,
                 )?;
             } else if let Some(lane) = &lane {
-                if !self.offer(lane, (sequence, pending))? {
+                if !self.offer(lane, (sequence, pending), now)? {
                     return Ok(false);
                 }
             } else {
@@ -147,21 +147,33 @@ impl Store {
         Ok(true)
     }
 
-    /// Starts the front, or an untried probe in its place. Returns whether the lane had room.
-    fn offer(&mut self, lane: &Arc<Lane>, front: (i64, Pending)) -> Result<bool, Error> {
-        let untried = match lane.wants_untried() {
-            true => self.backlog.newest_untried(&lane.name)?,
-            false => None,
+    /// Starts an untried probe, a due retry or else the front. Returns whether the lane had room.
+    fn offer(&mut self, lane: &Arc<Lane>, front: (i64, Pending), now: i64) -> Result<bool, Error> {
+        let is_probe = lane.wants_untried();
+        let preferred = match (is_probe, front.1.attempts) {
+            (true, _) => self.backlog.newest_untried(&lane.name)?,
+            (false, 0) => self.backlog.first_retry(&lane.name)?,
+            (false, _) => None,
         };
-        let (sequence, pending) = untried
-            .filter(|probe| self.withdrawal(&lane.name, &probe.pending).is_none())
-            .map_or(front, |probe| (probe.sequence, probe.pending));
-        let is_retry = pending.attempts > 0;
-        if !lane.has_room(is_retry) {
-            self.queue(&lane.name).ticket = lane.wait(is_retry);
-            return Ok(false);
+        // One that must end unsent does so when it is the front.
+        let preferred = preferred.filter(|Front { due, pending, .. }| {
+            *due <= now
+                && pending.started.is_none()
+                && now <= lane.with_entry(|entry| pending.expiry(Some(entry)))
+                && self.withdrawal(&lane.name, pending).is_none()
+        });
+        let fallback = (!is_probe || preferred.is_none()).then_some(front);
+        let preferred = preferred.map(|it| (it.sequence, it.pending));
+        self.queue(&lane.name).ticket = None;
+        for (sequence, pending) in preferred.into_iter().chain(fallback) {
+            let is_retry = pending.attempts > 0;
+            if lane.has_room(is_retry) {
+                return self.lease(sequence, lane, pending).map(|()| true);
+            } else if let Some(ticket) = lane.wait(is_retry) {
+                self.queue(&lane.name).ticket = Some(ticket);
+            }
         }
-        self.lease(sequence, lane, pending).map(|()| true)
+        Ok(false)
     }
 
     fn lease(
