@@ -54,9 +54,8 @@ fn a_stored_endpoint_is_created_rotated_changed_and_deleted_while_deliver_runs()
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let (_inside, kafka) = (runtime.enter(), Kafka::real());
     let site = kafka.site().with("HOOK_SECRET_KEY", SECRET_KEY);
-    let hook = site
-        .with("HOOK_DELIVER__ALLOW_NETWORKS", "127.0.0.1")
-        .start(&["run"]);
+    let site = site.with("HOOK_DELIVER__ALLOW_NETWORKS", "127.0.0.1");
+    let hook = site.start(&["run"]);
     let settings = Arc::new(settings(&kafka, &["127.0.0.1/32"]));
     let mut catalog = Catalog::open(&connect(&kafka), settings.clone()).unwrap();
     let (first, second) = (Receiver::always(200), Receiver::always(503));

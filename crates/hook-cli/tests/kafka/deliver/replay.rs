@@ -112,7 +112,8 @@ fn a_replay_reaches_only_its_endpoint_with_the_same_id_and_a_fresh_budget() {
 #[test]
 fn a_replay_gives_a_new_endpoint_the_past_and_can_be_cancelled() {
     let (kafka, receiver) = (Kafka::real(), Receiver::always(503));
-    let hook = kafka.site().start(&["run"]);
+    let site = kafka.site();
+    let hook = site.start(&["run"]);
     (0..3).for_each(|issue| drop(post(&hook, issue)));
     kafka.expect("core", 3);
     hook.stop();
