@@ -92,6 +92,7 @@ fn a_stored_endpoint_is_created_rotated_changed_and_deleted_while_deliver_runs()
             "app",
             Change {
                 url,
+                headers: Some(credentials("").headers),
                 ..Change::default()
             },
         )
