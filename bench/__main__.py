@@ -7,7 +7,22 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import admin, batch, dedup, definition, idle, latency, memory, outage, paced, providers, relay, serve
+from bench import (
+    admin,
+    batch,
+    dedup,
+    definition,
+    deliver,
+    idle,
+    isolation,
+    latency,
+    memory,
+    outage,
+    paced,
+    providers,
+    relay,
+    serve,
+)
 from bench.rig import Rig
 from harness import payloads
 from harness.arguments import positive
@@ -29,6 +44,8 @@ SECTIONS = {
     "outage": outage,
     "dedup": dedup,
     "admin": admin,
+    "deliver": deliver,
+    "isolation": isolation,
     "idle": idle,
 }
 
@@ -49,6 +66,7 @@ def parse_options() -> argparse.Namespace:
     add("--samples", type=positive, default=200, help="lone events for latency, and searches for admin (%(default)s)")
     add("--ids", type=positive, default=10_000_000, help="in the window, for dedup (%(default)s)")
     add("--events", type=positive, default=5_000_000, help="in the large index, for admin (%(default)s)")
+    add("--pending", type=positive, default=1_000_000, help="at the hanging endpoint, for isolation (%(default)s)")
     add("--chart", type=Path, metavar="SVG", help="where serve draws its figures")
     add("--build-dir", type=Path, default=CACHE / "bench", help="for the reference and the Go peer (%(default)s)")
     options = parser.parse_args()
@@ -77,6 +95,7 @@ def main() -> None:
                 samples=options.samples,
                 ids=options.ids,
                 events=options.events,
+                pending=options.pending,
                 chart=options.chart,
             )
             for name in options.sections or SECTIONS:

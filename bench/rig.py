@@ -39,6 +39,7 @@ class Rig:
     samples: int
     ids: int
     events: int
+    pending: int
     chart: Path | None
 
     def deployment(self, **settings: str) -> Deployment:

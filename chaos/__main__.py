@@ -1,5 +1,6 @@
-"""Runs two serve and two relay replicas on a three-broker Kafka under steady load, injects faults on
-a seeded schedule, and holds the ledger of replies against what Kafka has at the end.
+"""Runs two replicas each of serve, relay and deliver on a three-broker Kafka, under steady load and with
+flaky endpoints. Injects faults on a seeded schedule, and holds the ledger of replies against what Kafka
+and the endpoints have at the end.
 
 HOOK_BIN names the binary to test; without it, a release build is made.
 """
@@ -17,7 +18,7 @@ from harness.hook import binary
 from harness.outcome import require, scratch
 
 FULL = {"events": 1_000_000, "faults": 100, "rate": 1400, "outage": 60}
-SHORT = {"events": 50_000, "faults": 12, "rate": 700, "outage": 10}
+SHORT = {"events": 50_000, "faults": 14, "rate": 700, "outage": 10}
 SABOTAGED = {"events": 10_000, "rate": 700}
 
 
@@ -28,7 +29,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--seed", type=int, default=random.randrange(1_000_000), help="decides the faults and the resends (random)")
     add("--events", type=positive, help="at least this many; the load lasts until the faults end (%(default)s)")
-    add("--faults", type=positive, help="the first eight are one of each kind (%(default)s)")
+    add("--faults", type=positive, help="the first twelve are one of each kind (%(default)s)")
     add("--rate", type=positive, help="new events a second (%(default)s)")
     add("--outage", type=positive, help="seconds for which all brokers stay stopped (%(default)s)")
     mode = parser.add_mutually_exclusive_group().add_argument
@@ -57,6 +58,8 @@ def report(played: Scenario, ledger: Ledger, evidence: Evidence, broken: dict[Pr
         f"{ledger.interrupted:,} requests cut off by a fault, slowest reply {ledger.slowest:.2f} s\n"
         f"{evidence.stored:,} records stored: {len(evidence.core):,} in core, "
         f"{len(evidence.coalesced):,} coalesced, {evidence.duplicates:,} duplicates\n"
+        f"{len(evidence.deliveries.completed):,} deliveries completed, {len(evidence.deliveries.dead_lettered):,} "
+        f"dead-lettered, in {sum(evidence.deliveries.attempts.values()):,} attempts\n"
     )
     for promise in Promise:
         cases = broken.get(promise, [])
@@ -81,6 +84,10 @@ def main() -> None:
         else:
             require(not broken, f"a promise was broken, with --seed {options.seed}")
             require(evidence.duplicates > 0 and bool(evidence.coalesced), "the load tested no dedup, or no cooldown")
+            require(
+                len(evidence.deliveries.completed) > len(evidence.deliveries.dead_lettered) > 0,
+                "the endpoints took too little, or refused nothing",
+            )
 
 
 if __name__ == "__main__":

@@ -19,6 +19,9 @@ class Promise(Enum):
     ACCOUNTED = "every stored record has one outcome, and none is a dead letter"
     ANSWERED = "a running serve answers every request with a 2xx"
     PROMPT = "a running serve answers within 3 s"
+    DELIVERED = "every event of core ends once at every endpoint, completed or dead-lettered"
+    COUNTED = "attempts are numbered without a gap or a reset, up to the cap"
+    IN_TURN = "an ordered endpoint gets each entity's events in order"
 
 
 Violation = tuple[Promise, str]
@@ -28,7 +31,7 @@ def check(ledger: Ledger, evidence: Evidence) -> dict[Promise, list[str]]:
     """The broken promises, each with its cases."""
     sent = {answered: event for event, answered in ledger.ids.items()}
     broken: dict[Promise, list[str]] = {}
-    for rule in (_exactly_once, _contents, _cooldown, _order, _accounts, _replies):
+    for rule in (_exactly_once, _contents, _cooldown, _order, _accounts, _replies, _deliveries):
         for promise, case in rule(ledger, evidence, sent):
             broken.setdefault(promise, []).append(case)
     return broken
@@ -94,3 +97,11 @@ def _accounts(_ledger: Ledger, evidence: Evidence, _sent: dict[str, int]) -> Ite
 def _replies(ledger: Ledger, _evidence: Evidence, _sent: dict[str, int]) -> Iterator[Violation]:
     yield from ((Promise.ANSWERED, case) for case in ledger.bad_replies)
     yield from ((Promise.PROMPT, case) for case in ledger.slow_replies)
+
+
+def _deliveries(_ledger: Ledger, evidence: Evidence, sent: dict[str, int]) -> Iterator[Violation]:
+    core, deliveries = list(dict(evidence.core)), evidence.deliveries
+    entities = {answered: events.entity(event) for answered, event in sent.items()}
+    yield from ((Promise.DELIVERED, case) for case in deliveries.unsettled(core))
+    yield from ((Promise.COUNTED, case) for case in deliveries.miscounts)
+    yield from ((Promise.IN_TURN, case) for case in deliveries.overtaken(core, entities))

@@ -4,6 +4,7 @@ import json
 import time
 from dataclasses import dataclass, field
 
+from chaos.deliveries import ENDPOINTS, Deliveries
 from chaos.system import System
 from harness.kafka import Reader, event_id
 
@@ -21,7 +22,9 @@ class Evidence:
     # (id, the id that replaced it)
     coalesced: list[tuple[str, str]] = field(default_factory=list)
     duplicates: int = 0
+    # Apart from those of deliveries.
     dead_letters: int = 0
+    deliveries: Deliveries = field(default_factory=Deliveries)
 
     def accounted(self) -> int:
         return len(self.core) + len(self.coalesced) + self.duplicates + self.dead_letters
@@ -40,6 +43,7 @@ def collect(system: System) -> Evidence:
         Reader(hook.kafka, hook.core) as core,
         Reader(hook.kafka, hook.topic("sys.outcomes")) as outcomes,
         Reader(hook.kafka, hook.topic("dlq")) as dlq,
+        Reader(hook.kafka, hook.topic("sys.attempts")) as attempts,
     ):
 
         def read() -> None:
@@ -50,7 +54,14 @@ def collect(system: System) -> Evidence:
                 if outcome["outcome"] == "coalesced":
                     evidence.coalesced.append((outcome["id"], outcome["replaced_by"]))
                 evidence.duplicates += outcome["outcome"] == "duplicate"
-            evidence.dead_letters += sum(1 for _ in dlq.to_end())
+            for record in dlq.to_end():
+                letter = json.loads(dict(record.headers() or [])["hook_dead_letter"] or b"")
+                if letter["kind"] == "failed_delivery":
+                    evidence.deliveries.dead_lettered[letter["endpoint"], letter["event_id"]] += 1
+                else:
+                    evidence.dead_letters += 1
+            for record in attempts.to_end():
+                evidence.deliveries.read_attempt(record.value() or b"")
 
         # Held events are still to come. If they never do, the checker names them.
         read()
@@ -61,4 +72,16 @@ def collect(system: System) -> Evidence:
         for relay in system.all("relay"):
             relay.process.terminate()
         read()
+
+        # Deliveries are waited for as long as they go on ending.
+        ended, deadline = 0, time.monotonic() + HELD_TIMEOUT
+        while ended < len(ENDPOINTS) * len(dict(evidence.core)) and time.monotonic() < deadline:
+            system.pause(1)
+            read()
+            if evidence.deliveries.ended() > ended:
+                ended, deadline = evidence.deliveries.ended(), time.monotonic() + HELD_TIMEOUT
+        for deliver in system.all("deliver"):
+            deliver.process.terminate()
+        read()
+    evidence.deliveries.accepted = [(taken.endpoint, taken.event_id) for taken in system.receiver.take()]
     return evidence

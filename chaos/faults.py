@@ -83,12 +83,18 @@ def _mend_cluster(system: System) -> None:
 
 def kinds(outage: float) -> list[Kind]:
     return [
-        Kind("kill -9", "serve", kill, (0, 2), 24),
-        Kind("SIGTERM", "serve", terminate, (0, 2), 20),
-        Kind("kill -9", "relay", kill, (0, 3), 12),
-        Kind("SIGTERM", "relay", terminate, (0, 3), 14),
-        Kind("freeze", "relay", freeze, (SESSION_TIMEOUT + 2, SESSION_TIMEOUT + 6), 8),
-        Kind("wipe the disk", "relay", wipe, (0, 3), 10),
+        Kind("kill -9", "serve", kill, (0, 2), 18),
+        Kind("SIGTERM", "serve", terminate, (0, 2), 14),
+        *(
+            kind
+            for role in ("relay", "deliver")
+            for kind in (
+                Kind("kill -9", role, kill, (0, 3), 8),
+                Kind("SIGTERM", role, terminate, (0, 3), 8),
+                Kind("freeze", role, freeze, (SESSION_TIMEOUT + 2, SESSION_TIMEOUT + 6), 5),
+                Kind("wipe the disk", role, wipe, (0, 3), 7),
+            )
+        ),
         Kind("kill a leader", KAFKA, kill_leader, (2, 12), 10),
         Kind("stop all brokers", KAFKA, stop_brokers, (outage, outage), 2),
     ]

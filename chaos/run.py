@@ -6,13 +6,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos import events
+from chaos import deliveries, events
 from chaos.evidence import Evidence, collect
 from chaos.ledger import Ledger
 from chaos.load import Load
 from chaos.schedule import Schedule, follow
 from chaos.system import REPLICAS, Replica, System
 from harness.cluster import Cluster
+from harness.endpoints import Receiver
 from harness.hook import Deployment
 from harness.kafka import Kafka
 
@@ -31,13 +32,15 @@ def run(scenario: Scenario, directory: Path) -> tuple[Ledger, Evidence]:
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(directory / "kafka", scenario.brokers))
         settings = {f"HOOK_SOURCES__{events.COOLED.upper()}__COOLDOWN": events.COOLDOWN, **scenario.settings}
+        receiver = stack.enter_context(Receiver(directory))
+        settings |= deliveries.settings(receiver)
         hook = Deployment(Kafka(cluster.brokers), directory, events.SOURCES, **settings)
         hook.create_topics()
         roles = [stack.enter_context(hook.role(role, name)) for role, names in REPLICAS.items() for name in names]
         for role in roles:
             role.await_ready()
 
-        system = System(cluster, hook, {role.name: Replica(role) for role in roles})
+        system = System(cluster, hook, {role.name: Replica(role) for role in roles}, receiver)
         ledger = _strike_under_load(system, scenario)
         system.say("the load is over")
         return ledger, collect(system)

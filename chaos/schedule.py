@@ -7,7 +7,7 @@ from chaos.faults import KAFKA, Kind
 from chaos.system import REPLICAS, System
 
 # Roughly what a target needs to come back. Only for spacing: a fault waits for the one before it.
-RECOVERY = {KAFKA: 18.0, "serve": 1.0, "relay": 3.0}
+RECOVERY = {KAFKA: 18.0, "serve": 1.0, "relay": 3.0, "deliver": 3.0}
 QUIET_START = 3.0
 
 

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from harness.cluster import Cluster
+from harness.endpoints import Receiver
 from harness.hook import Deployment, Role
 
-REPLICAS = {"serve": ("serve-1", "serve-2"), "relay": ("relay-1", "relay-2")}
+REPLICAS = {"serve": ("serve-1", "serve-2"), "relay": ("relay-1", "relay-2"), "deliver": ("deliver-1", "deliver-2")}
 
 
 class Abandoned(Exception):
@@ -47,6 +48,7 @@ class System:
     cluster: Cluster
     hook: Deployment
     replicas: dict[str, Replica]
+    receiver: Receiver
     started: float = field(default_factory=time.monotonic)
     abandoned: threading.Event = field(default_factory=threading.Event)
 

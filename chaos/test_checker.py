@@ -1,9 +1,11 @@
 """Each rule of the checker fails on a history that breaks it. `--sabotage` shows the same on a real run."""
 
+import json
 import unittest
 
 from chaos import events
 from chaos.checker import Promise, check
+from chaos.deliveries import ENDPOINTS, ORDERED
 from chaos.evidence import Evidence
 from chaos.ledger import Ledger
 
@@ -22,7 +24,43 @@ class CheckerTest(unittest.TestCase):
         self.evidence = Evidence(stored=6, core=[record(event) for event in COOLED + PLAIN])
 
     def assert_broken(self, *promises: Promise) -> None:
+        """Unless a test has said otherwise, all of core was delivered."""
+        if not self.evidence.deliveries.accepted:
+            self.deliver_core()
         self.assertEqual(set(check(self.ledger, self.evidence)), set(promises))
+
+    def deliver_core(self) -> None:
+        for delivery in ((endpoint, answered) for answered in dict(self.evidence.core) for endpoint in ENDPOINTS):
+            self.evidence.deliveries.accepted.append(delivery)
+            self.attempt(delivery, 1, "completed")
+
+    def attempt(self, delivery: tuple[str, str], number: int, status: str) -> None:
+        fields = {"endpoint": delivery[0], "event_id": delivery[1], "status": status, "attempt": {"number": number}}
+        self.evidence.deliveries.read_attempt(json.dumps(fields).encode())
+
+    def test_a_delivery_ends_once(self) -> None:
+        self.deliver_core()
+        deliveries, first = self.evidence.deliveries, self.evidence.deliveries.accepted[0]
+        deliveries.dead_lettered[first] = 1
+        self.assert_broken(Promise.DELIVERED)
+        del deliveries.completed[first]
+        self.assert_broken()
+        del deliveries.dead_lettered[first]
+        self.assert_broken(Promise.DELIVERED)
+
+    def test_completed_but_never_received(self) -> None:
+        self.deliver_core()
+        self.evidence.deliveries.accepted.pop()
+        self.assert_broken(Promise.DELIVERED)
+
+    def test_a_count_that_was_reset(self) -> None:
+        self.attempt((ORDERED, "evt_0"), 1, "pending")
+        self.assert_broken(Promise.COUNTED)
+
+    def test_an_event_that_overtook(self) -> None:
+        self.deliver_core()
+        self.evidence.deliveries.accepted.reverse()
+        self.assert_broken(Promise.IN_TURN)
 
     def coalesce(self, event: int, into: int) -> None:
         self.evidence.core.remove(record(event))
