@@ -132,6 +132,10 @@ fn a_replay_gives_a_new_endpoint_the_past_and_can_be_cancelled() {
     with_status(&kafka, "app", "cancelled", 3);
     hook.wait_for_metric("hook_deliver_pending", 0.0);
     assert_eq!(receiver.ids().len(), 3);
+    assert_eq!(
+        json_of(&site, "replay --status failed --dry-run"),
+        json!([])
+    );
     kafka.expect("dlq", 0);
 }
 
