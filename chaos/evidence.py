@@ -73,6 +73,8 @@ def collect(system: System) -> Evidence:
             relay.process.terminate()
         read()
 
+        system.say("everything is relayed")
+
         # Deliveries are waited for as long as they go on ending.
         ended, deadline = 0, time.monotonic() + HELD_TIMEOUT
         while ended < len(ENDPOINTS) * len(dict(evidence.core)) and time.monotonic() < deadline:

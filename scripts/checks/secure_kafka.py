@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness import webhooks
 from harness.admin import TOKEN
+from harness.endpoints import Receiver
 from harness.hook import Deployment, Role, binary
 from harness.kafka import Reader, event_id
 from harness.outcome import require, scratch
@@ -86,8 +87,16 @@ def works(cluster: SecureCluster, hook: Deployment, sign_in: Callable[[str], tup
     users["admin"] = users["admin"] | {"HOOK_ADMIN__TOKEN": TOKEN}
     for role, user in users.items():
         succeeds(hook, user, "check", "--role", role)
-    with start(hook, users["serve"], "serve") as serve, start(hook, users["relay"], "relay") as relay:
+    with (
+        Receiver(hook.directory) as receiver,
+        start(hook, users["deliver"] | receiver.endpoint("app", "sound"), "deliver") as deliver,
+        start(hook, users["serve"], "serve") as serve,
+        start(hook, users["relay"], "relay") as relay,
+    ):
         reaches(hook, "core", post(serve))
+        deliver.wait_for("the delivery", lambda: receiver.count() == 1)
+        deliver.wait_for("its record", lambda: deliver.metric("hook_deliver_deliveries_total") == 1)
+        log_names(deliver, "deliver is working", most=0)
         # A second life reads the state of the first.
         relay.terminate()
         relay.start()
