@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{Cluster, Error, Listing, Message, Partition, TopicSpec};
 
 mod assignment;
+mod caller;
 mod membership;
 mod output;
 mod session;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    sync::Arc,
     time::Instant,
 };
 
@@ -36,7 +37,7 @@ struct Slot<T> {
 pub(super) struct Assignment<T> {
     /// Sorted by partition.
     slots: Vec<Slot<T>>,
-    generation: ConsumerGroupMetadata,
+    generation: Arc<ConsumerGroupMetadata>,
     turns: usize,
 }
 
@@ -49,7 +50,7 @@ impl<T: Task> Assignment<T> {
     ) -> Result<Self, Error> {
         let started = Instant::now();
         let consumer = membership.consumer();
-        let generation = consumer.group_metadata().expect("the consumer has a group");
+        let generation = Arc::new(consumer.group_metadata().expect("the consumer has a group"));
         partitions.sort();
         // First the offsets, which waits for the previous owner's last transaction. Only then
         // is all of its state below the high watermark.

@@ -16,7 +16,7 @@ use rdkafka::{
 };
 use relay_core::record::Record;
 
-use super::membership::Membership;
+use super::{caller::Caller, membership::Membership};
 use crate::{
     Cluster, Error, Message, Partition, Refusal, WriteError,
     cluster::{Quiet, close, quiet_through},
@@ -71,7 +71,8 @@ impl Output<'_> {
 pub(super) struct Transactions {
     /// The first has the turn. A producer that begins while the broker is still finishing its
     /// last transaction is turned away, and librdkafka then waits a fixed 20 ms.
-    producers: Vec<BaseProducer<Failures>>,
+    producers: Vec<Arc<BaseProducer<Failures>>>,
+    caller: Caller,
     cluster: Arc<Cluster>,
     open: bool,
 }
@@ -80,6 +81,7 @@ impl Transactions {
     pub fn new(cluster: &Arc<Cluster>, transactional_id: &str) -> Result<Self, Error> {
         let mut transactions = Self {
             producers: Vec::new(),
+            caller: Caller::new(),
             cluster: cluster.clone(),
             open: false,
         };
@@ -92,9 +94,10 @@ impl Transactions {
         };
         for id in ids {
             let config = cluster.settings().stage_producer(id.as_deref());
-            transactions
-                .producers
-                .insert(0, config.create_with_context(Failures::default())?);
+            transactions.producers.insert(
+                0,
+                Arc::new(config.create_with_context(Failures::default())?),
+            );
             if id.is_some() {
                 // Also aborts whatever this copy's previous producer left open.
                 transactions
@@ -140,7 +143,7 @@ impl Transactions {
     pub fn commit(
         &mut self,
         offsets: &TopicPartitionList,
-        generation: &ConsumerGroupMetadata,
+        generation: &Arc<ConsumerGroupMetadata>,
         membership: &Membership,
     ) -> Result<(), Error> {
         if self.cluster.embedded.is_some() {
@@ -148,9 +151,19 @@ impl Transactions {
             return Ok(membership.consumer().commit(offsets, CommitMode::Sync)?);
         }
         self.begin()?;
-        self.producer()
-            .send_offsets_to_transaction(offsets, generation, TRANSACTION_TIMEOUT)
-            .map_err(|error| self.explain(error.into()))?;
+        let (producer, offsets, generation) = (
+            self.producers[0].clone(),
+            offsets.clone(),
+            generation.clone(),
+        );
+        let send = move || {
+            producer.send_offsets_to_transaction(&offsets, &generation, TRANSACTION_TIMEOUT)
+        };
+        (self
+            .caller
+            .call(send, TRANSACTION_TIMEOUT + ABORT_TIMEOUT / 2))
+        .ok_or_else(|| Error::TimedOut("adding offsets to a transaction".to_owned()))?
+        .map_err(|error| self.explain(error.into()))?;
         self.wait_for_acknowledgements()?;
         self.producer().commit_transaction(TRANSACTION_TIMEOUT)?;
         self.open = false;
