@@ -57,7 +57,7 @@ pub struct Options {
     pub rate_limit: Option<f64>,
     pub ordered: bool,
     pub max_payload: Option<u64>,
-    /// How many different events must fail in a row to open the breaker; 0 for never.
+    /// How many first attempts must fail in a row to open the breaker; 0 for never.
     pub breaker_threshold: u32,
     /// The wait before the first probe.
     #[schema(value_type = String)]

@@ -353,7 +353,7 @@ impl Lane {
         let made = ended.map(|(attempt, retry_after)| {
             self.metrics.count(&attempt);
             Box::new(Made {
-                alert: self.learn(&mut state, &job.body.event_id, epoch, &attempt),
+                alert: self.learn(&mut state, epoch, &attempt),
                 attempt,
                 retry_after,
             })
@@ -362,17 +362,10 @@ impl Lane {
         self.dispatch(&mut state);
     }
 
-    fn learn(
-        &self,
-        state: &mut State,
-        event_id: &str,
-        epoch: u64,
-        attempt: &Attempt,
-    ) -> Option<Alert> {
+    fn learn(&self, state: &mut State, epoch: u64, attempt: &Attempt) -> Option<Alert> {
         let (before, is_current) = (state.breaker.state(), epoch == state.breaker.epoch);
-        let failed = attempt.outcome.is_retried().then_some(event_id);
         let endpoint = state.entry.endpoint.clone();
-        (state.breaker).record(epoch, failed, endpoint.options(), Instant::now());
+        (state.breaker).record(epoch, attempt, endpoint.options(), Instant::now());
         let after = state.breaker.state();
         let is_gone = attempt.http_status == Some(410) && is_current && !state.gone;
         if self.is_redirected() || (before == after && !is_gone) {

@@ -221,7 +221,7 @@ fn read_options(section: &mut Section<'_>) -> Options {
             "breaker_threshold",
             &usual.breaker_threshold.to_string(),
             parse::number(0..=10_000),
-            "How many different events must fail in a row to open the breaker; 0 for never.",
+            "How many first attempts must fail in a row to open the breaker; 0 for never.",
         ),
         breaker_cooldown: section.get(
             "breaker_cooldown",
