@@ -121,6 +121,19 @@ impl Cooldown {
         self.changed.insert(entity.to_owned());
     }
 
+    /// A retry through another replica can overtake its spooled original. If it is held, it must
+    /// not pass for newer than the events that followed the original.
+    pub fn note_copy(&mut self, entity: &str, id: &str, time: i64) {
+        let held = self
+            .windows
+            .get_mut(entity)
+            .and_then(|window| window.held.as_mut());
+        if let Some(held) = held.filter(|held| held.id == id && time < held.time) {
+            held.time = time;
+            self.changed.insert(entity.to_owned());
+        }
+    }
+
     pub fn next_end(&self) -> Option<i64> {
         self.by_end.first().map(|(ends, _)| *ends)
     }
@@ -284,6 +297,17 @@ mod tests {
             run(&[("a", 100), ("a", 105), ("a", 103), ("a", 50)]),
             [(0, 0), (3, 0), (1, 1)]
         );
+    }
+
+    #[test]
+    fn a_retry_that_overtook_its_original_gives_way_to_the_next_event() {
+        let mut run = Run::default();
+        run.feed("entity", "a", 100, 0);
+        run.feed("entity", "a", 108, 0);
+        run.cooldown.note_copy("entity", "1", 101);
+        run.crash();
+        run.feed("entity", "a", 102, 0);
+        assert_eq!(run.finish().out, [(0, 0), (2, 1)]);
     }
 
     #[test]

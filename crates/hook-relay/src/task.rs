@@ -160,6 +160,9 @@ impl Task for RelayTask {
             .is_first(EventId::of(&envelope.dedup_key), time, policy.dedup_window)?
         {
             self.tally.duplicate += 1;
+            if let Some(entity) = &envelope.cooldown_key {
+                self.cooldown.note_copy(entity, &envelope.id, time);
+            }
             return self.leave_out(
                 envelope.id.into(),
                 envelope.source.into(),
