@@ -22,6 +22,13 @@ fn broker() -> (MockCluster<'static, DefaultProducerContext>, Kafka) {
     (mock, kafka)
 }
 
+/// Taking the mock broker down would make it bind its port again, and abort if a process that
+/// another test is starting still holds the old socket.
+fn begin_outage(mock: &MockCluster<'_, DefaultProducerContext>) {
+    let error = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS;
+    mock.request_errors(RDKafkaApiKey::Produce, &[error; 2000]);
+}
+
 /// Posts events until one goes straight to Kafka, and returns their ids.
 fn post_until_direct(hook: &Running) -> Vec<String> {
     let mut posted = Vec::new();
@@ -49,7 +56,7 @@ fn an_outage_and_a_crash_lose_nothing_and_keep_the_order() {
     let hook = site.start(&["serve"]);
     let mut posted = post_until_direct(&hook);
 
-    mock.broker_down(1).unwrap();
+    begin_outage(&mock);
     let started = Instant::now();
     posted.extend((0..60).map(|_| Webhook::about(1, "edited").accepted_by(hook.ingress())));
     assert!(
@@ -67,11 +74,11 @@ fn an_outage_and_a_crash_lose_nothing_and_keep_the_order() {
     let hook = site.start(&["serve"]);
     assert_eq!(hook.metric(WAITING), 61.0);
     posted.push(Webhook::about(1, "edited").accepted_by(hook.ingress()));
-    mock.broker_up(1).unwrap();
+    mock.clear_request_errors(RDKafkaApiKey::Produce);
     posted.extend(post_until_direct(&hook));
     hook.wait_for_metric(WAITING, 0.0);
     assert_eq!(first_copies(&kafka), posted);
-    assert_eq!(kafka.expect("dlq", 1)[0].value(), b"not json");
+    assert_eq!(kafka.read("dlq")[0].value(), b"not json");
 }
 
 #[test]
@@ -94,7 +101,7 @@ fn a_sender_that_hangs_up_while_kafka_is_slow_strands_nothing() {
 #[test]
 fn a_full_spool_refuses_and_then_recovers_unaided() {
     let (mock, kafka) = broker();
-    mock.broker_down(1).unwrap();
+    begin_outage(&mock);
     let site = kafka.site().with("HOOK_SERVE__SPOOL_MAX", "100KiB");
     let hook = site.start(&["serve"]);
     let mut posted = Vec::new();
@@ -110,7 +117,7 @@ fn a_full_spool_refuses_and_then_recovers_unaided() {
     );
     assert!(!hook.is_ready());
 
-    mock.broker_up(1).unwrap();
+    mock.clear_request_errors(RDKafkaApiKey::Produce);
     wait_until("readiness", || hook.is_ready());
     refused.accepted_by(hook.ingress());
     hook.wait_for_metric(WAITING, 0.0);
@@ -121,7 +128,7 @@ fn a_full_spool_refuses_and_then_recovers_unaided() {
 #[test]
 fn a_disk_that_takes_no_more_refuses_and_then_recovers_unaided() {
     let (mock, kafka) = broker();
-    mock.broker_down(1).unwrap();
+    begin_outage(&mock);
     let site = kafka.site();
     // A limit on file size makes writes fail as a full disk does, once its signal is ignored.
     let mut command = std::process::Command::new("/bin/sh");
@@ -153,8 +160,9 @@ fn a_disk_that_takes_no_more_refuses_and_then_recovers_unaided() {
     limit(rlimit::INFINITY);
     wait_until("readiness", || hook.is_ready());
     posted.push(large.accepted_by(hook.ingress()));
-    mock.broker_up(1).unwrap();
-    assert_eq!(ids(&kafka.expect("github", 2)), posted);
+    mock.clear_request_errors(RDKafkaApiKey::Produce);
+    hook.wait_for_metric(WAITING, 0.0);
+    assert_eq!(first_copies(&kafka), posted);
 }
 
 #[test]
