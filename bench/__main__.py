@@ -22,6 +22,7 @@ from bench import (
     providers,
     relay,
     serve,
+    wide,
 )
 from bench.rig import Rig
 from harness import payloads
@@ -47,6 +48,7 @@ SECTIONS = {
     "deliver": deliver,
     "isolation": isolation,
     "idle": idle,
+    "wide": wide,
 }
 
 

@@ -33,9 +33,9 @@ class Role(Process):
 
     def __init__(self, role: str, home: Path, env: dict[str, str]) -> None:
         self.role, self.data_dir, self.ops_port = role, home, free_port()
-        port = free_port() if role in ("serve", "run", "admin") else self.ops_port
+        port = free_port() if role in ("serve", "run", "dev", "admin") else self.ops_port
         own = {"HOOK_DATA_DIR": str(home), "HOOK_OPS_LISTEN": f"127.0.0.1:{self.ops_port}"}
-        if role in ("serve", "run"):
+        if role in ("serve", "run", "dev"):
             own["HOOK_SERVE__LISTEN"] = f"127.0.0.1:{port}"
         own["HOOK_ADMIN__LISTEN"] = f"127.0.0.1:{port if role == 'admin' else 0}"
         super().__init__([binary(), role], env | own, home.with_suffix(".log"), port)
