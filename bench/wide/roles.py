@@ -24,8 +24,8 @@ def start(role: Role, watch: Stopwatch, growth: Growth, note: str = "") -> None:
         role.await_ready(TIMEOUT)
 
 
-def stop(role: Role, watch: Stopwatch, growth: Growth = FLAT, note: str = "") -> None:
-    with watch.time(f"hook {role.role}, SIGTERM to exit{note}", growth):
+def stop(role: Role, watch: Stopwatch, growth: Growth = FLAT) -> None:
+    with watch.time(f"hook {role.role}, SIGTERM to exit", growth):
         role.terminate()
 
 
@@ -77,7 +77,7 @@ def drain_spool(site: Site, watch: Stopwatch) -> None:
         serve.env["KAFKA_BROKERS"] = f"127.0.0.1:{absent.getsockname()[1]}"
         start(serve, watch, FLAT, " with Kafka down")
         post(serve.port, fresh(events))
-        stop(serve, watch, FLAT, " with Kafka down")
+        serve.kill()
         serve.env["KAFKA_BROKERS"] = hook.kafka.brokers
         with watch.time("hook serve, until its spool has drained", LINEAR):
             serve.start()
