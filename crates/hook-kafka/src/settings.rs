@@ -63,13 +63,26 @@ const FIXED_PROPERTIES: &[(&[&str], &str)] = &[
         "the broker would create topics that are too small",
     ),
     (
-        &["bootstrap.servers", "metadata.broker.list"],
+        &[
+            "bootstrap.servers",
+            "metadata.broker.list",
+            "test.mock.num.brokers",
+        ],
         "set KAFKA_BROKERS instead",
     ),
     (
         &["sasl.username", "sasl.password"],
         "set KAFKA_SASL_USERNAME and KAFKA_SASL_PASSWORD instead",
     ),
+];
+
+/// librdkafka's other names for properties that hook sets. rdkafka applies properties in a random
+/// order, so with both names set either would win.
+const ALIASES: &[(&str, &str)] = &[
+    ("compression.codec", "compression.type"),
+    ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
+    ("queue.buffering.max.ms", "linger.ms"),
+    ("sasl.mechanisms", "sasl.mechanism"),
 ];
 
 #[derive(Clone, Debug)]
@@ -143,10 +156,8 @@ impl Settings {
             config
                 .set("security.protocol", "SASL_SSL")
                 .set("sasl.username", &credentials.username)
-                .set("sasl.password", credentials.password.expose_secret());
-            if !self.properties.contains_key("sasl.mechanisms") {
-                config.set("sasl.mechanism", "PLAIN");
-            }
+                .set("sasl.password", credentials.password.expose_secret())
+                .set("sasl.mechanism", "PLAIN");
         }
         // The vendored OpenSSL does not know where this system keeps its CAs.
         if !self
@@ -161,7 +172,8 @@ impl Settings {
             config.set(*name, *value);
         }
         for (name, value) in &self.properties {
-            config.set(name, value.expose_secret());
+            let alias = ALIASES.iter().find(|(alias, _)| alias == name);
+            config.set(alias.map_or(&**name, |(_, own)| own), value.expose_secret());
         }
         config
     }
@@ -259,29 +271,52 @@ mod tests {
         );
     }
 
-    #[test]
-    fn librdkafka_takes_the_settings_that_the_promises_need() {
-        let settings = Settings {
-            brokers: "127.0.0.1:1".to_owned(),
-            credentials: None,
-            properties: BTreeMap::from([("linger.ms".to_owned(), "7".into())]),
+    fn settings_with(name: &str, value: &str) -> Settings {
+        Settings {
+            brokers: String::new(),
+            credentials: Some(Credentials {
+                username: "user".to_owned(),
+                password: "password".into(),
+            }),
+            properties: BTreeMap::from([(name.to_owned(), value.into())]),
             names: Names::new("webhooks"),
             partitions: 3,
             retention: Duration::from_secs(1),
             max_record_size: 1 << 20,
-        };
+        }
+    }
+
+    fn effective(config: &ClientConfig, name: &str) -> String {
+        let value = config.create_native_config().unwrap().get(name).unwrap();
+        value.trim_end_matches('\0').to_owned()
+    }
+
+    #[test]
+    fn a_property_wins_under_either_of_its_names() {
+        for (name, value) in [
+            ("compression.codec", "zstd"),
+            ("fetch.message.max.bytes", "7777"),
+            ("queue.buffering.max.ms", "7"),
+            ("sasl.mechanisms", "SCRAM-SHA-512"),
+        ] {
+            let settings = settings_with(name, value);
+            // Each new config has its own order.
+            for _ in 0..32 {
+                assert_eq!(effective(&settings.writer(Duration::ZERO), name), value);
+                assert_eq!(effective(&settings.consumer("group", false), name), value);
+            }
+        }
+    }
+
+    #[test]
+    fn librdkafka_takes_the_settings_that_the_promises_need() {
+        let settings = settings_with("linger.ms", "7");
         settings
             .inspector()
             .create::<rdkafka::consumer::BaseConsumer>()
             .unwrap();
-        let writer = settings
-            .writer(Duration::ZERO)
-            .create_native_config()
-            .unwrap();
-        let consumer = settings
-            .consumer("group", false)
-            .create_native_config()
-            .unwrap();
+        let writer = settings.writer(Duration::ZERO);
+        let consumer = settings.consumer("group", false);
         for (config, name, value) in [
             (&writer, "acks", "-1"),
             (&writer, "enable.idempotence", "true"),
@@ -290,11 +325,7 @@ mod tests {
             (&consumer, "isolation.level", "read_committed"),
             (&consumer, "enable.auto.commit", "false"),
         ] {
-            assert_eq!(
-                config.get(name).unwrap().trim_end_matches('\0'),
-                value,
-                "{name}"
-            );
+            assert_eq!(effective(config, name), value, "{name}");
         }
     }
 }
