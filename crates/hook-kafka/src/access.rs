@@ -144,7 +144,7 @@ impl Cluster {
                 _ => break Ok(()),
             }
             if Instant::now() > deadline {
-                break Err(Error::TimedOut(format!("asking about the group {group}")));
+                break Err(Error::NoCoordinator);
             }
         };
         close(consumer, Duration::ZERO);

@@ -25,6 +25,10 @@ pub enum Error {
     },
     #[error("timed out {0}")]
     TimedOut(String),
+    #[error(
+        "Kafka's coordinator does not answer. Either brokers are down, or there are fewer of them than their transaction.state.log.replication.factor or offsets.topic.replication.factor, which are 3 by default"
+    )]
+    NoCoordinator,
     #[error("stopped")]
     Stopped,
     #[error(
@@ -56,10 +60,43 @@ impl From<KafkaError> for Error {
         if let Some(refused) = refused {
             return Self::Denied(refused.to_owned());
         }
-        Self::Client(match error {
+        match error {
             // The full text repeats the value, which may be a password.
-            KafkaError::ClientConfig(_, description, ..) => description,
-            other => other.to_string(),
-        })
+            KafkaError::ClientConfig(_, description, ..) => Self::Client(description),
+            KafkaError::Transaction(error) if error.code() == Code::OperationTimedOut => {
+                Self::NoCoordinator
+            }
+            other => Self::Client(other.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rdkafka::{
+        ClientConfig,
+        mocking::MockCluster,
+        producer::{BaseProducer, Producer},
+        types::{RDKafkaApiKey, RDKafkaRespErr},
+    };
+
+    use super::*;
+
+    /// As one broker answers when it may not create its transaction log with one replica.
+    #[test]
+    fn a_cluster_without_a_coordinator_is_told_from_a_plain_timeout() {
+        let mock = MockCluster::new(1).unwrap();
+        let refusal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_NOT_AVAILABLE;
+        mock.request_errors(RDKafkaApiKey::FindCoordinator, &[refusal; 1000]);
+        let producer: BaseProducer = ClientConfig::new()
+            .set("bootstrap.servers", mock.bootstrap_servers())
+            .set("transactional.id", "test")
+            .create()
+            .unwrap();
+        let failed = producer.init_transactions(Duration::from_millis(300));
+        let error = Error::from(failed.unwrap_err());
+        assert!(matches!(error, Error::NoCoordinator), "{error}");
     }
 }
