@@ -1,4 +1,4 @@
-//! Creating topics, and judging the ones that someone else made.
+//! Creating topics, and inspecting the ones that exist.
 
 use std::{
     thread,
@@ -7,16 +7,18 @@ use std::{
 
 use futures_executor::block_on;
 use rdkafka::{
-    admin::{
-        AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
-    },
+    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
     error::RDKafkaErrorCode,
 };
 
 use crate::{
-    Cluster, Error, Retention, TopicSpec,
+    Cluster, Error, TopicSpec,
     cluster::{Quiet, REQUEST_TIMEOUT, close},
 };
+
+mod faults;
+
+use faults::{Found, Replicas};
 
 const REPLICAS: i32 = 3;
 
@@ -29,7 +31,7 @@ pub enum Provision {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicState {
     pub partitions: i32,
-    /// Settings of the topic that can cost or hold up events, each with its remedy.
+    /// What can cost or hold up events, each with its remedy.
     pub faults: Vec<String>,
     pub max_batch_size: Option<usize>,
     /// False without DescribeConfigs, when no fault can be seen.
@@ -145,76 +147,41 @@ impl Cluster {
         let Some(partitions) = self.partition_count(&spec.name)? else {
             return Ok(None);
         };
-        let (mut faults, mut settings_seen, mut max_batch_size) = (Vec::new(), true, None);
-        if self.embedded.is_none() {
-            let resource = ResourceSpecifier::Topic(&spec.name);
-            let described = self.with_admin(|admin, options| {
-                block_on(admin.describe_configs([&resource], &options))
-            })??;
-            settings_seen = described
-                .iter()
-                .flatten()
-                .any(|configs| !configs.entries.is_empty());
-            max_batch_size = described.iter().flatten().find_map(|configs| {
-                configs
-                    .get("max.message.bytes")?
-                    .value
-                    .as_ref()?
-                    .parse()
-                    .ok()
-            });
-            faults.extend(
-                described
-                    .iter()
-                    .flatten()
-                    .flat_map(|configs| self.faults(spec, configs)),
-            );
-        }
+        let found = match self.embedded {
+            Some(_) => Found::default(),
+            None => self.describe(&spec.name)?,
+        };
         Ok(Some(TopicState {
             partitions,
-            faults,
-            max_batch_size,
-            settings_seen,
+            faults: found.faults(spec, &self.settings().brokers),
+            max_batch_size: found.config("max.message.bytes"),
+            settings_seen: self.embedded.is_some() || !found.configs.is_empty(),
         }))
     }
 
-    fn faults(&self, spec: &TopicSpec, configs: &ConfigResource) -> Vec<String> {
-        let value = |name| configs.get(name).and_then(|entry| entry.value.as_deref());
-        let fault = |name: &str, found: &str, harm: &str, wanted: &str| {
-            format!(
-                "{topic} has {name}={found}, so {harm}. Mend it with: kafka-configs.sh --bootstrap-server {} --alter --topic {topic} --add-config {name}={wanted}",
-                self.settings().brokers,
-                topic = spec.name,
-            )
-        };
-        let mut faults = Vec::new();
-        if let Some(limit) = value("max.message.bytes")
-            && limit
-                .parse()
-                .is_ok_and(|limit: usize| limit < spec.max_record_size)
-        {
-            let harm = "the largest events would be held up";
-            faults.push(fault(
-                "max.message.bytes",
-                limit,
-                harm,
-                &spec.max_record_size.to_string(),
-            ));
-        }
-        let policy = if spec.retention == Retention::Compacted {
-            "compact"
-        } else {
-            "delete"
-        };
-        if let Some(found) = value("cleanup.policy").filter(|found| *found != policy) {
-            faults.push(fault(
-                "cleanup.policy",
-                found,
-                "Kafka would remove records that hook needs",
-                policy,
-            ));
-        }
-        faults
+    fn describe(&self, topic: &str) -> Result<Found, Error> {
+        let resource = ResourceSpecifier::Topic(topic);
+        let described = self.with_admin(|admin, options| {
+            block_on(admin.describe_configs([&resource], &options))
+        })??;
+        let configs = (described.into_iter().flatten())
+            .flat_map(|resource| resource.entries)
+            .filter_map(|entry| Some((entry.name, entry.value?)));
+        let metadata = self.metadata(Some(topic), REQUEST_TIMEOUT)?;
+        let partitions = (metadata.topics().iter())
+            .flat_map(|topic| topic.partitions())
+            .map(|partition| Replicas {
+                partition: partition.id(),
+                all: partition.replicas().len() as i32,
+                in_sync: match partition.leader() {
+                    0.. => partition.isr().len() as i32,
+                    _ => 0,
+                },
+            });
+        Ok(Found {
+            configs: configs.collect(),
+            partitions: partitions.collect(),
+        })
     }
 
     /// Nothing empties an admin client's queue of log lines, so none is kept for long.

@@ -79,14 +79,16 @@ pub struct TopicSpec {
     pub max_record_size: usize,
 }
 
+/// Two copies, where that still lets one broker be down.
+pub(crate) fn min_in_sync(replicas: i32) -> i32 {
+    if replicas >= 3 { 2 } else { 1 }
+}
+
 impl TopicSpec {
     pub(crate) fn configs(&self, replicas: i32) -> Vec<(&'static str, String)> {
         let mut configs = vec![
             ("max.message.bytes", self.max_record_size.to_string()),
-            (
-                "min.insync.replicas",
-                if replicas >= 3 { "2" } else { "1" }.to_owned(),
-            ),
+            ("min.insync.replicas", min_in_sync(replicas).to_string()),
         ];
         match self.retention {
             Retention::For(duration) => configs.extend([
