@@ -14,7 +14,7 @@ use relay_core::{
     keys::sha256_hex,
     trace::{Kind, Span, TRACEPARENT},
 };
-use reqwest::{Client, Response, redirect};
+use reqwest::{Client, ClientBuilder, Response, redirect};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
@@ -34,6 +34,9 @@ const MAX_REPLY_READ: usize = 4096;
 const REPLY_WAIT: Duration = Duration::from_secs(1);
 /// Below the 5 s after which Node.js and others close an idle connection, perhaps under a request.
 const IDLE_CONNECTION: Duration = Duration::from_secs(4);
+/// hyper shares it among a name's addresses; with none, a silent first address hides the others.
+/// It also ends the handshakes that the pool carries on after their request has gone another way.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An envelope on its way, shared by the endpoints that get it.
 pub(crate) struct Body {
@@ -197,11 +200,7 @@ impl Sender {
         if let Some(client) = cell.get() {
             return Ok(client);
         }
-        let mut builder = Client::builder()
-            .user_agent(concat!("hook/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .pool_idle_timeout(IDLE_CONNECTION);
+        let mut builder = client_builder();
         if guarded {
             // A proxy would resolve the name itself, out of the guard's sight.
             builder = builder.no_proxy().dns_resolver(self.guard.clone());
@@ -209,6 +208,15 @@ impl Sender {
         let client = builder.build()?;
         Ok(cell.get_or_init(|| client))
     }
+}
+
+fn client_builder() -> ClientBuilder {
+    Client::builder()
+        .user_agent(concat!("hook/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(IDLE_CONNECTION)
 }
 
 fn describe(span: &Span, endpoint: &Endpoint, body: &Body, attempt: &Attempt) {
@@ -240,6 +248,8 @@ fn classify(error: reqwest::Error) -> NoReply {
         Outcome::Blocked
     } else if error.is_dns() {
         Outcome::Dns
+    } else if error.is_timeout() {
+        Outcome::Timeout
     } else if let Some(tls) = causes().find(|cause| cause.is::<native_tls::Error>()) {
         return (Outcome::Tls, tls.to_string());
     } else {
@@ -256,4 +266,38 @@ async fn read_start(mut response: Response, deadline: Instant) -> Vec<u8> {
         start.extend_from_slice(&chunk[..chunk.len().min(MAX_REPLY_READ)]);
     }
     start
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        net::{TcpListener, TcpSocket, TcpStream},
+        time::timeout,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_first_address_does_not_hide_the_next() {
+        // Linux drops the handshakes that a full queue has no room for.
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let full = socket.listen(0).unwrap();
+        let silent = full.local_addr().unwrap();
+        let _queued = TcpStream::connect(silent).await.unwrap();
+
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        // So many that each has a second.
+        let mut addresses = [listener.local_addr().unwrap(); 30];
+        addresses[0] = silent;
+        tokio::spawn(axum::serve(listener, axum::Router::new()).into_future());
+
+        let builder = client_builder().no_proxy();
+        let client = builder
+            .resolve_to_addrs("receiver.test", &addresses)
+            .build();
+        let post = client.unwrap().post("http://receiver.test/").send();
+        let reply = timeout(CONNECT_TIMEOUT / 2, post).await.unwrap();
+        assert_eq!(reply.unwrap().status(), StatusCode::NOT_FOUND);
+    }
 }

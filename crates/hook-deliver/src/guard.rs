@@ -12,11 +12,12 @@ use ipnet::IpNet;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
-/// Special-purpose ranges, multicast, and all of IPv6 outside global unicast.
+/// Special-purpose ranges, multicast, all of IPv6 outside global unicast, and the address at which
+/// an Azure machine reaches its host.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
      192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 \
-     224.0.0.0/3 ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 3fff::/20"
+     168.63.129.16/32 224.0.0.0/3 ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 3fff::/20"
         .split_whitespace()
         .map(|range| range.parse().expect("the ranges are valid"))
         .collect()
@@ -96,7 +97,7 @@ mod tests {
         let private = "127.0.0.1 127.1 2130706433 0x7f.0.0.1 0177.0.0.1 0.0.0.0 10.1.2.3 \
             100.64.0.1 169.254.1.1 172.31.255.255 192.168.0.1 224.0.0.1 255.255.255.255 [::] [::1] \
             [::ffff:10.0.0.1] [::10.0.0.1] [64:ff9b::10.0.0.1] [64:ff9b:1::1] [2002:a00:1::] \
-            [2001::1] [fd00::1] [fe80::1] [ff02::1]";
+            [2001::1] [fd00::1] [fe80::1] [ff02::1] 168.63.129.16";
         for host in private.split_whitespace() {
             assert!(!passes(&guard, host), "{host}");
         }
