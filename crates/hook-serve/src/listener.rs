@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    io::ErrorKind,
     net::IpAddr,
     pin::pin,
     sync::{
@@ -63,6 +64,8 @@ pub(crate) async fn serve(
         while let Ok(slot) = slots.clone().acquire_owned().await {
             let (stream, peer) = match listener.accept().await {
                 Ok(accepted) => accepted,
+                // That client has gone, and the others must not wait for it.
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => {
                     // Out of file descriptors, most likely. Closing connections will free some.
                     tracing::error!("cannot accept a connection: {error}");

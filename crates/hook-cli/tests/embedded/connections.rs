@@ -49,3 +49,19 @@ fn a_request_under_way_at_sigterm_is_still_stored() {
     assert_eq!(Reply::read(stream).status, 200);
     hook.wait_for_log("1 records stay in the spool");
 }
+
+#[test]
+fn a_head_past_its_limits_gets_431() {
+    let site = Site::new();
+    let hook = site.start(&["serve"]);
+    let status = |headers: String| {
+        let request = Webhook::about(1, "opened").bytes();
+        let line = request.iter().position(|byte| *byte == b'\n').unwrap() + 1;
+        let request = [&request[..line], headers.as_bytes(), &request[line..]].concat();
+        Reply::read(open(hook.ingress(), &request)).status
+    };
+    let long = |size| format!("x-long: {}\r\n", "a".repeat(size));
+    let many = |count| "x-one: a\r\n".repeat(count);
+    assert_eq!([status(long(15 << 10)), status(many(85))], [200; 2]);
+    assert_eq!([status(long(33 << 10)), status(many(101))], [431; 2]);
+}
