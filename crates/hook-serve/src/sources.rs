@@ -1,8 +1,13 @@
 //! The built-in providers. Most are only a file in `definitions/`.
 
+use std::borrow::Cow;
+
 use relay_core::signatures::{Key, Verifier};
 
-use crate::{Registry, definition::Definition};
+use crate::{
+    HeaderMap, Payload, Registry, ValidationError, definition::Definition, header_value,
+    payload_token,
+};
 
 pub mod adyen;
 pub mod contentful;
@@ -111,4 +116,14 @@ fn prefixed_keys(secret: &str, prefix: &str) -> Result<Vec<Verifier>, String> {
         return Err(format!("is only the prefix {prefix}"));
     }
     Ok(vec![Key::hmac_sha256(secret.as_bytes()).into()])
+}
+
+/// The first of the fields that has a value.
+fn first_token<'a>(payload: &'a Payload, paths: &[&str]) -> Option<Cow<'a, str>> {
+    paths.iter().find_map(|path| payload_token(payload, path))
+}
+
+/// A header that an event cannot do without.
+fn event_header<'a>(headers: &'a HeaderMap, name: &str) -> Result<&'a str, ValidationError> {
+    header_value(headers, name).ok_or_else(|| ValidationError::lacks(&format!("the {name} header")))
 }

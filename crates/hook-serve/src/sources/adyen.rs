@@ -10,10 +10,10 @@ use relay_core::{
 };
 use serde_json::json;
 
+use super::first_token;
 use crate::{
     About, Batch, Cause, Confirmed, Draft, HeaderMap, Payload, Reply, Request, Secrets,
-    SourceHandler, Timestamp, ValidationError, header_value, payload_token, required_token,
-    unique_id,
+    SourceHandler, Timestamp, ValidationError, header_value, required_token, unique_id,
 };
 
 const ITEMS: &str = "notificationItems";
@@ -132,11 +132,7 @@ impl SourceHandler for Adyen {
     }
 
     fn cooldown_key(&self, payload: &Payload) -> Option<String> {
-        let paths = ["originalReference", "pspReference", "data.id"];
-        paths
-            .iter()
-            .find_map(|path| payload_token(payload, path))
-            .map(String::from)
+        first_token(payload, &["originalReference", "pspReference", "data.id"]).map(String::from)
     }
 
     fn keys(&self, secret: &str) -> Result<Vec<Verifier>, String> {

@@ -6,6 +6,7 @@ use std::{collections::BTreeSet, time::Duration};
 use relay_core::signatures::{Encoding, Key, decode_hex};
 use serde_json::json;
 
+use super::event_header;
 use crate::{
     About, Cause, Confirmed, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, Timestamp,
     ValidationError, header_value, payload_token, unique_id,
@@ -62,8 +63,7 @@ impl SourceHandler for Contentful {
     }
 
     fn event_type(&self, headers: &HeaderMap, _: &Payload) -> Result<String, ValidationError> {
-        let topic = header_value(headers, TOPIC).map(str::to_owned);
-        topic.ok_or_else(|| ValidationError::lacks("the X-Contentful-Topic header"))
+        Ok(event_header(headers, TOPIC)?.into())
     }
 
     fn dedup_key(&self, headers: &HeaderMap, _: &Payload) -> Result<String, ValidationError> {

@@ -19,7 +19,6 @@ impl Quirk for EasyPost {
 
 #[cfg(test)]
 mod tests {
-
     #[tokio::test]
     async fn passes_its_vectors() {
         crate::testing::check_vectors("easypost").await;

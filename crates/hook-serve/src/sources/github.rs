@@ -5,17 +5,28 @@ use relay_core::signatures::{compute_hmac_sha256_hex, parse_github_signature};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::{event_header, first_token};
 use crate::{
     About, Confirmed, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler, ValidationError,
-    header_value, payload_token,
+    payload_token,
 };
 
-const SIGNATURE: &str = "x-hub-signature-256";
+pub(super) const SIGNATURE: &str = "x-hub-signature-256";
 const EVENT: &str = "x-github-event";
 /// A manual redelivery repeats it.
 const DELIVERY: &str = "x-github-delivery";
 
 pub struct GitHub;
+
+pub(super) fn verify_body(secrets: &Secrets, request: &Request<'_>) -> Result<(), ValidationError> {
+    let signature = parse_github_signature(request.required_header(SIGNATURE)?);
+    Ok(secrets.verify(&[request.body], signature.as_slice())?)
+}
+
+pub(super) fn sign_body(secret: &str, draft: &mut Draft) -> Result<(), String> {
+    let signature = compute_hmac_sha256_hex(secret.as_bytes(), &draft.body);
+    draft.default_header(SIGNATURE, &format!("sha256={signature}"))
+}
 
 impl SourceHandler for GitHub {
     fn source_name(&self) -> &str {
@@ -27,8 +38,7 @@ impl SourceHandler for GitHub {
         secrets: &Secrets,
         request: &Request<'_>,
     ) -> Result<(), ValidationError> {
-        let signature = parse_github_signature(request.required_header(SIGNATURE)?);
-        Ok(secrets.verify(&[request.body], signature.as_slice())?)
+        verify_body(secrets, request)
     }
 
     fn event_type(
@@ -36,8 +46,7 @@ impl SourceHandler for GitHub {
         headers: &HeaderMap,
         payload: &Payload,
     ) -> Result<String, ValidationError> {
-        let event = header_value(headers, EVENT)
-            .ok_or_else(|| ValidationError::lacks("the X-GitHub-Event header"))?;
+        let event = event_header(headers, EVENT)?;
         Ok(match payload_token(payload, "action") {
             Some(action) => [event, ".", &action].concat(),
             None => event.to_owned(),
@@ -45,14 +54,12 @@ impl SourceHandler for GitHub {
     }
 
     fn dedup_key(&self, headers: &HeaderMap, _: &Payload) -> Result<String, ValidationError> {
-        let delivery = header_value(headers, DELIVERY).map(str::to_owned);
-        delivery.ok_or_else(|| ValidationError::lacks("the X-GitHub-Delivery header"))
+        Ok(event_header(headers, DELIVERY)?.into())
     }
 
     fn cooldown_key(&self, payload: &Payload) -> Option<String> {
         // Issues and pull requests are numbered from one sequence.
-        let paths = ["pull_request.number", "issue.number", "ref"];
-        let subject = paths.iter().find_map(|path| payload_token(payload, path))?;
+        let subject = first_token(payload, &["pull_request.number", "issue.number", "ref"])?;
         Some([&payload_token(payload, "repository.id")?, "-", &subject].concat())
     }
 
@@ -95,8 +102,7 @@ impl SourceHandler for GitHub {
     fn sign(&self, secret: &str, draft: &mut Draft, _: Timestamp) -> Result<(), String> {
         draft.name_event_in(EVENT)?;
         draft.default_header(DELIVERY, &Uuid::new_v4().to_string())?;
-        let signature = compute_hmac_sha256_hex(secret.as_bytes(), &draft.body);
-        draft.default_header(SIGNATURE, &format!("sha256={signature}"))
+        sign_body(secret, draft)
     }
 }
 

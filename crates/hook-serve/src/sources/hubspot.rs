@@ -23,7 +23,6 @@ impl Quirk for HubSpot {
 
 #[cfg(test)]
 mod tests {
-
     #[tokio::test]
     async fn passes_its_vectors() {
         crate::testing::check_vectors("hubspot").await;

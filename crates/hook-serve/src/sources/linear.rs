@@ -7,9 +7,10 @@ use relay_core::signatures::{Verifier, compute_hmac_sha256_hex, decode_hex};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::event_header;
 use crate::{
     About, Cause, Confirmed, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler,
-    ValidationError, header_value, payload_token,
+    ValidationError, payload_token, required_token,
 };
 
 const SIGNATURE: &str = "linear-signature";
@@ -42,8 +43,7 @@ impl SourceHandler for Linear {
     }
 
     fn event_type(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
-        let kind = payload_token(payload, "type")
-            .ok_or_else(|| ValidationError::lacks("the type field"))?;
+        let kind = required_token(payload, "type")?;
         Ok(match payload_token(payload, "action") {
             Some(action) => format!("{kind}.{action}"),
             None => kind.into_owned(),
@@ -51,8 +51,7 @@ impl SourceHandler for Linear {
     }
 
     fn dedup_key(&self, headers: &HeaderMap, _: &Payload) -> Result<String, ValidationError> {
-        let delivery = header_value(headers, DELIVERY).map(str::to_owned);
-        delivery.ok_or_else(|| ValidationError::lacks("the Linear-Delivery header"))
+        Ok(event_header(headers, DELIVERY)?.into())
     }
 
     fn cooldown_key(&self, payload: &Payload) -> Option<String> {

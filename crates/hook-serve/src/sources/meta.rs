@@ -2,19 +2,18 @@
 
 use std::collections::HashMap;
 
-use relay_core::{
-    json::Json,
-    keys,
-    signatures::{compute_hmac_sha256_hex, parse_github_signature},
-};
+use relay_core::{json::Json, keys};
 use serde_json::json;
 
+use super::{
+    first_token,
+    github::{SIGNATURE, sign_body, verify_body},
+};
 use crate::{
     About, Batch, Cause, Confirmed, Draft, HeaderMap, Method, Payload, Reply, Request, Secrets,
     SourceHandler, Timestamp, ValidationError, payload_token, required_token, unique_id,
 };
 
-const SIGNATURE: &str = "x-hub-signature-256";
 /// WhatsApp's lists inside a change, and each name as JSON.
 const LISTS: [(&str, &str); 3] = [
     ("messages", r#""messages""#),
@@ -46,8 +45,12 @@ fn add_change<'a>(
     change: Json<'a>,
 ) -> Result<(), ValidationError> {
     let (before, value) = (batch.members.len(), change.child("value").unwrap_or(change));
+    // A person with a username may come with no phone number, and only a user id.
     let contacts: HashMap<_, _> = elements(value, "contacts")
-        .filter_map(|contact| Some((contact.child("wa_id")?.token()?, contact)))
+        .flat_map(|contact| {
+            ["wa_id", "user_id"].map(|id| Some((contact.child(id)?.token()?, contact)))
+        })
+        .flatten()
         .collect();
     let of_change = [
         ("field", change.child("field")),
@@ -55,9 +58,9 @@ fn add_change<'a>(
     ];
     for (list, quoted) in LISTS {
         for member in elements(value, list) {
-            let contact = member
-                .child("from")
-                .and_then(|from| contacts.get(&from.token()?).copied());
+            let contact = ["from", "from_user_id"]
+                .into_iter()
+                .find_map(|id| contacts.get(&member.child(id)?.token()?).copied());
             let own = [("list", Json::parse(quoted).ok()), ("contact", contact)];
             batch.set_context(of_entry.iter().copied().chain(of_change).chain(own))?;
             batch.add([member])?;
@@ -82,8 +85,7 @@ impl SourceHandler for Meta {
         secrets: &Secrets,
         request: &Request<'_>,
     ) -> Result<(), ValidationError> {
-        let signature = parse_github_signature(request.required_header(SIGNATURE)?);
-        Ok(secrets.verify(&[request.body], signature.as_slice())?)
+        verify_body(secrets, request)
     }
 
     fn event_type(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
@@ -110,11 +112,8 @@ impl SourceHandler for Meta {
                     required_token(payload, "id")?,
                     required_token(payload, "status")?,
                 ];
-                keys::join(
-                    parts
-                        .into_iter()
-                        .chain(payload_token(payload, "recipient_participant_id")),
-                )
+                let member = ["recipient_participant_id", "recipient_participant_user_id"];
+                keys::join(parts.into_iter().chain(first_token(payload, &member)))
             }
             // An unsent message comes again under its id.
             _ if payload.get("message.is_deleted").is_some() => unique_id(),
@@ -127,9 +126,19 @@ impl SourceHandler for Meta {
     fn cooldown_key(&self, payload: &Payload) -> Option<String> {
         let account = context(payload, "metadata.phone_number_id")
             .or_else(|| context(payload, "entry_id"))?;
-        let person = ["from", "recipient_id", "sender.id"]
-            .iter()
-            .find_map(|path| payload_token(payload, path))?;
+        // The sender of an echo is the page itself.
+        let is_echo = payload
+            .get("message.is_echo")
+            .is_some_and(|flag| flag.raw() == "true");
+        let in_messenger = if is_echo { "recipient.id" } else { "sender.id" };
+        let paths = [
+            "from",
+            "recipient_id",
+            "from_user_id",
+            "recipient_user_id",
+            in_messenger,
+        ];
+        let person = first_token(payload, &paths)?;
         Some(keys::join([account, person]))
     }
 
@@ -209,8 +218,7 @@ impl SourceHandler for Meta {
     }
 
     fn sign(&self, secret: &str, draft: &mut Draft, _: Timestamp) -> Result<(), String> {
-        let signature = compute_hmac_sha256_hex(secret.as_bytes(), &draft.body);
-        draft.default_header(SIGNATURE, &format!("sha256={signature}"))
+        sign_body(secret, draft)
     }
 }
 
@@ -218,6 +226,13 @@ impl SourceHandler for Meta {
 mod tests {
     use super::*;
     use crate::testing::{Harness, check_vectors};
+
+    async fn events_of(body: serde_json::Value) -> Vec<serde_json::Value> {
+        let harness = Harness::with_secret("meta", "secret");
+        let draft = harness.signed("meta", "secret", Draft::json(body.to_string()));
+        harness.post("/webhook/meta", &draft).await;
+        harness.envelopes("meta")
+    }
 
     #[tokio::test]
     async fn passes_its_vectors() {
@@ -233,14 +248,7 @@ mod tests {
         });
         let changes = json!([{"field": "messages", "value": value}, {"field": "feed", "value": {"verb": "add"}}]);
         let body = json!({"object": "page", "entry": [{"id": "42", "changes": changes}, {"id": "43", "standby": []}]});
-        let harness = Harness::with_secret("meta", "secret");
-        harness
-            .post(
-                "/webhook/meta",
-                &harness.signed("meta", "secret", Draft::json(body.to_string())),
-            )
-            .await;
-        let events = harness.envelopes("meta");
+        let events = events_of(body).await;
         assert_eq!(
             Vec::from_iter(events.iter().map(|event| &event["type"])),
             ["messages", "feed", "page"]
@@ -256,12 +264,34 @@ mod tests {
     #[tokio::test]
     async fn an_unknown_list_beside_a_known_one_is_not_lost() {
         let entry = json!({"id": "42", "messaging": [{"recipient": {}, "read": {}}], "standby": [{"kept": true}]});
-        let draft = Draft::json(json!({"object": "page", "entry": [entry]}).to_string());
-        let harness = Harness::with_secret("meta", "secret");
-        harness
-            .post("/webhook/meta", &harness.signed("meta", "secret", draft))
-            .await;
-        assert_eq!(harness.envelopes("meta")[1]["data"], entry);
+        let events = events_of(json!({"object": "page", "entry": [entry]})).await;
+        assert_eq!(events[1]["data"], entry);
+    }
+
+    #[tokio::test]
+    async fn people_with_no_phone_number_are_told_apart() {
+        let read_by = |user| json!({"id": "m", "status": "read", "recipient_id": "group", "recipient_participant_user_id": user});
+        let value = json!({
+            "contacts": [{"user_id": "US.1", "name": "A"}],
+            "messages": [{"id": "n", "from_user_id": "US.1"}],
+            "statuses": [read_by("US.1"), read_by("US.2")],
+        });
+        let entry = json!({"id": "42", "changes": [{"field": "messages", "value": value}]});
+        let events = events_of(json!({"entry": [entry]})).await;
+        assert_eq!(events[0]["context"]["contact"]["name"], "A");
+        assert_eq!(events[0]["cooldown_key"], "cooldown-meta-42:US.1");
+        assert_eq!(events[1]["dedup_key"], "meta:m:read:US.1");
+        assert_eq!(events[2]["dedup_key"], "meta:m:read:US.2");
+    }
+
+    #[tokio::test]
+    async fn an_echo_belongs_to_its_conversation() {
+        let message = |from, to, is_echo| json!({"sender": {"id": from}, "recipient": {"id": to}, "message": {"is_echo": is_echo}});
+        let entry =
+            json!({"id": "42", "messaging": [message("7", "42", false), message("42", "7", true)]});
+        let events = events_of(json!({"entry": [entry]})).await;
+        let entities = Vec::from_iter(events.iter().map(|event| &event["cooldown_key"]));
+        assert_eq!(entities, ["cooldown-meta-42:7"; 2]);
     }
 
     #[tokio::test]

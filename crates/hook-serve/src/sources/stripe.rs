@@ -7,9 +7,10 @@ use relay_core::signatures::{Verifier, compute_hmac_sha256_hex, decode_hex};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::first_token;
 use crate::{
     About, Cause, Confirmed, Draft, HeaderMap, Payload, Request, Secrets, SourceHandler,
-    ValidationError, payload_token,
+    ValidationError, required_token,
 };
 
 const SIGNATURE: &str = "stripe-signature";
@@ -44,24 +45,16 @@ impl SourceHandler for Stripe {
     }
 
     fn event_type(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
-        payload_token(payload, "type")
-            .map(String::from)
-            .ok_or_else(|| ValidationError::lacks("the type field"))
+        Ok(required_token(payload, "type")?.into())
     }
 
     fn dedup_key(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
-        payload_token(payload, "id")
-            .map(String::from)
-            .ok_or_else(|| ValidationError::lacks("the id field"))
+        Ok(required_token(payload, "id")?.into())
     }
 
     fn cooldown_key(&self, payload: &Payload) -> Option<String> {
         // Thin events point at their object instead of holding it.
-        let paths = ["data.object.id", "related_object.id"];
-        paths
-            .iter()
-            .find_map(|path| payload_token(payload, path))
-            .map(String::from)
+        first_token(payload, &["data.object.id", "related_object.id"]).map(String::from)
     }
 
     /// Each retry is signed afresh.

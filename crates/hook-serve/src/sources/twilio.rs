@@ -7,6 +7,7 @@ use relay_core::{
     signatures::{Algorithm, Encoding, Key, Verifier},
 };
 
+use super::first_token;
 use crate::{
     About, Batch, Cause, Confirmed, Draft, HeaderMap, Payload, Reply, Request, Secrets,
     SourceHandler, Timestamp, ValidationError, diagnosis::without_port, header_value,
@@ -53,10 +54,6 @@ fn algorithm(headers: &HeaderMap) -> Algorithm {
     }
 }
 
-fn first<'a>(payload: &'a Payload, paths: &[&str]) -> Option<std::borrow::Cow<'a, str>> {
-    paths.iter().find_map(|path| payload_token(payload, path))
-}
-
 impl SourceHandler for Twilio {
     fn source_name(&self) -> &str {
         "twilio"
@@ -86,17 +83,18 @@ impl SourceHandler for Twilio {
     }
 
     fn event_type(&self, _: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
-        let message = first(payload, &["MessageStatus", "SmsStatus"])
+        let message = first_token(payload, &["MessageStatus", "SmsStatus"])
             .map(|status| format!("message.{status}"));
         let call = || payload_token(payload, "CallStatus").map(|status| format!("call.{status}"));
-        let other =
-            || first(payload, &["type", "EventType"]).map_or("callback".to_owned(), String::from);
+        let other = || {
+            first_token(payload, &["type", "EventType"]).map_or("callback".to_owned(), String::from)
+        };
         Ok(message.or_else(call).unwrap_or_else(other))
     }
 
     fn dedup_key(&self, headers: &HeaderMap, payload: &Payload) -> Result<String, ValidationError> {
-        let message = first(payload, &["MessageSid", "SmsSid"])
-            .zip(first(payload, &["MessageStatus", "SmsStatus"]));
+        let message = first_token(payload, &["MessageSid", "SmsSid"])
+            .zip(first_token(payload, &["MessageStatus", "SmsStatus"]));
         if let Some((sid, status)) = message {
             return Ok(keys::join([sid, status]));
         }
@@ -110,7 +108,7 @@ impl SourceHandler for Twilio {
     }
 
     fn cooldown_key(&self, payload: &Payload) -> Option<String> {
-        first(payload, &["MessageSid", "CallSid"]).map(String::from)
+        first_token(payload, &["MessageSid", "CallSid"]).map(String::from)
     }
 
     fn descriptive_headers(&self) -> Vec<&str> {

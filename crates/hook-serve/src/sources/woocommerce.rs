@@ -17,7 +17,6 @@ impl Quirk for WooCommerce {
 
 #[cfg(test)]
 mod tests {
-
     #[tokio::test]
     async fn passes_its_vectors() {
         crate::testing::check_vectors("woocommerce").await;
