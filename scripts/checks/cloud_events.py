@@ -1,16 +1,15 @@
 """The official CloudEvents SDK reads the records of a source topic and of core."""
 
 import json
-import os
 from datetime import datetime
 
 from cloudevents.core.bindings.kafka import KafkaMessage, from_binary_event
 from confluent_kafka import Message
 
 from harness import webhooks
-from harness.hook import Deployment
-from harness.kafka import Kafka, Reader
-from harness.outcome import require, scratch
+from harness.hook import pipeline
+from harness.kafka import Reader
+from harness.outcome import require
 
 BODIES = [{"action": "opened", "issue": {"number": 1}}, {"action": "geöffnet ✓"}, {"ref": "main"}]
 
@@ -28,20 +27,13 @@ def read(record: Message) -> tuple[str, object]:
 
 
 def main() -> None:
-    kafka = Kafka(os.environ["KAFKA_BROKERS"])
-    with (
-        scratch("cloudevents") as directory,
-        Deployment(kafka, directory) as hook,
-        hook.role("serve") as serve,
-        hook.role("relay"),
-        webhooks.Sender(serve.port) as sender,
-    ):
+    with pipeline("cloudevents") as (hook, _, sender):
         sent = {
             sender.post(webhooks.github(f"delivery-{number}", "issues", json.dumps(body).encode())): body
             for number, body in enumerate(BODIES)
         }
         for topic in (hook.topic("github"), hook.core):
-            with Reader(kafka, topic) as reader:
+            with Reader(hook.kafka, topic) as reader:
                 events: dict[str, object] = {}
                 while len(events) < len(sent):
                     events.update([read(reader.next())])

@@ -1,21 +1,19 @@
 """Real GitHub payloads go through serve and relay, and kcat finds each in core once, byte for byte."""
 
 import json
-import os
 import subprocess
 from collections.abc import Iterator
 
 from harness import payloads, webhooks
-from harness.hook import Deployment
-from harness.kafka import Kafka
-from harness.outcome import require, scratch, wait_for
+from harness.hook import Deployment, pipeline
+from harness.outcome import require, wait_for
 
 PAYLOADS = 329
 
 
-def read_with_kcat(brokers: str, topic: str) -> list[bytes]:
-    command = ["kcat", "-C", "-b", brokers, "-t", topic, "-e", "-q", "-X", "isolation.level=read_committed"]
-    output = subprocess.check_output([*command, "-f", "%S %s"], timeout=60)
+def read_core_with_kcat(hook: Deployment) -> list[bytes]:
+    command = ["kcat", "-C", "-b", hook.kafka.brokers, "-t", hook.core, "-e", "-q"]
+    output = subprocess.check_output([*command, "-X", "isolation.level=read_committed", "-f", "%S %s"], timeout=60)
 
     def values(at: int = 0) -> Iterator[bytes]:
         while at < len(output):
@@ -27,14 +25,7 @@ def read_with_kcat(brokers: str, topic: str) -> list[bytes]:
 
 
 def main() -> None:
-    kafka = Kafka(os.environ["KAFKA_BROKERS"])
-    with (
-        scratch("payloads") as directory,
-        Deployment(kafka, directory) as hook,
-        hook.role("serve") as serve,
-        hook.role("relay"),
-        webhooks.Sender(serve.port) as sender,
-    ):
+    with pipeline("payloads") as (hook, serve, sender):
         sent = {
             sender.post(webhooks.github(f"delivery-{number}", event, body)): body
             for number, (event, body) in enumerate(payloads.github())
@@ -43,9 +34,9 @@ def main() -> None:
 
         serve.await_empty_spool(60)
         hook.await_relayed(60)
-        wait_for("core to show every event", lambda: len(read_with_kcat(kafka.brokers, hook.core)) >= len(sent))
+        wait_for("core to show every event", lambda: len(read_core_with_kcat(hook)) >= len(sent))
 
-        envelopes = [(json.loads(value)["id"], value) for value in read_with_kcat(kafka.brokers, hook.core)]
+        envelopes = [(json.loads(value)["id"], value) for value in read_core_with_kcat(hook)]
         require(sorted(event for event, _ in envelopes) == sorted(sent), "core does not hold each answered id once")
         altered = [event for event, value in envelopes if not value.endswith(b'"data":' + sent[event] + b"}")]
         require(not altered, f"the data of {len(altered)} events differs from the body sent: {altered[:3]}")

@@ -4,17 +4,18 @@ import http.client
 import os
 import subprocess
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Self
 
 from harness.kafka import Kafka
-from harness.outcome import Failure, require, wait_for
+from harness.outcome import Failure, require, scratch, wait_for
 from harness.paths import ROOT
 from harness.ports import free_port
 from harness.process import Process
-from harness.webhooks import SECRET
+from harness.webhooks import SECRET, Sender
 
 
 @cache
@@ -114,3 +115,16 @@ class Deployment:
         """Wait for the relays to finish what is stored now, and return the seconds that it took."""
         stored = self.stored()
         return wait_for(f"{stored} records to be relayed", lambda: self.relayed() >= stored, timeout, interval=0.02)
+
+
+@contextmanager
+def pipeline(name: str) -> Iterator[tuple[Deployment, Role, Sender]]:
+    """One `serve` and one relay on the Kafka at KAFKA_BROKERS, and a sender that posts to them."""
+    with (
+        scratch(name) as directory,
+        Deployment(Kafka(os.environ["KAFKA_BROKERS"]), directory) as hook,
+        hook.role("serve") as serve,
+        hook.role("relay"),
+        Sender(serve.port) as sender,
+    ):
+        yield hook, serve, sender

@@ -24,7 +24,7 @@ pub(crate) fn retry_after(header: &str, now: Timestamp) -> Option<Duration> {
 }
 
 impl Options {
-    pub fn attempt_cap(&self) -> u32 {
+    fn attempt_cap(&self) -> u32 {
         self.max_attempts.unwrap_or(self.retry.len() as u32 + 1)
     }
 

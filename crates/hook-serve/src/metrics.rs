@@ -7,41 +7,45 @@ use metrics::{
     gauge, histogram,
 };
 
+const REQUESTS: &str = "hook_requests_total";
+const EVENTS_STORED: &str = "hook_events_stored_total";
+const VERIFICATION_FAILURES: &str = "hook_verification_failures_total";
+const STORE_DURATION: &str = "hook_store_duration_seconds";
+const CONNECTIONS: &str = "hook_connections";
+const SPOOLED_RECORDS: &str = "hook_spooled_records_total";
+const SPOOL_RECORDS: &str = "hook_spool_records";
+const SPOOL_REFUSED_RECORDS: &str = "hook_spool_refused_records";
+const SPOOL_BYTES: &str = "hook_spool_bytes";
+
 pub(crate) fn describe() {
     describe_counter!(
-        "hook_requests_total",
+        REQUESTS,
         "Requests by source and outcome: accepted, duplicate, handshake, or the reply's error code."
     );
     describe_counter!(
-        "hook_events_stored_total",
+        EVENTS_STORED,
         "Events stored, in Kafka or the spool, by source."
     );
     describe_counter!(
-        "hook_verification_failures_total",
+        VERIFICATION_FAILURES,
         "Requests answered 401, by source and cause."
     );
     describe_histogram!(
-        "hook_store_duration_seconds",
+        STORE_DURATION,
         "Time that a request waited for Kafka or the spool."
     );
+    describe_gauge!(CONNECTIONS, "Open connections to the ingress listener.");
+    describe_counter!(SPOOLED_RECORDS, "Records written to the spool.");
     describe_gauge!(
-        "hook_connections",
-        "Open connections to the ingress listener."
-    );
-    describe_counter!(
-        "hook_spooled_records_total",
-        "Records written to the spool."
-    );
-    describe_gauge!(
-        "hook_spool_records",
+        SPOOL_RECORDS,
         "Records in the spool that are waiting for Kafka."
     );
     describe_gauge!(
-        "hook_spool_refused_records",
+        SPOOL_REFUSED_RECORDS,
         "Records in the spool that Kafka refuses until a cause is mended."
     );
     describe_gauge!(
-        "hook_spool_bytes",
+        SPOOL_BYTES,
         "Compressed size of the spool's records, which serve.spool_max limits."
     );
 }
@@ -55,7 +59,7 @@ impl SourceMetrics {
         self.0.get_or_init(|| {
             (
                 requests(source, "accepted"),
-                counter!("hook_events_stored_total", "source" => source.to_owned()),
+                counter!(EVENTS_STORED, "source" => source.to_owned()),
             )
         })
     }
@@ -68,27 +72,27 @@ impl SourceMetrics {
 }
 
 pub(crate) fn requests(source: &str, outcome: &'static str) -> Counter {
-    counter!("hook_requests_total", "source" => source.to_owned(), "outcome" => outcome)
+    counter!(REQUESTS, "source" => source.to_owned(), "outcome" => outcome)
 }
 
 pub(crate) fn verification_failures(source: &str, cause: &'static str) -> Counter {
-    counter!("hook_verification_failures_total", "source" => source.to_owned(), "cause" => cause)
+    counter!(VERIFICATION_FAILURES, "source" => source.to_owned(), "cause" => cause)
 }
 
 pub(crate) fn store_duration() -> Histogram {
-    histogram!("hook_store_duration_seconds")
+    histogram!(STORE_DURATION)
 }
 
 pub(crate) fn connections() -> Gauge {
-    gauge!("hook_connections")
+    gauge!(CONNECTIONS)
 }
 
 pub(crate) fn spooled(records: u64) {
-    counter!("hook_spooled_records_total").increment(records);
+    counter!(SPOOLED_RECORDS).increment(records);
 }
 
 pub(crate) fn spool_contents(usage: &crate::spool::Usage) {
-    gauge!("hook_spool_records").set(usage.waiting as f64);
-    gauge!("hook_spool_refused_records").set(usage.refused as f64);
-    gauge!("hook_spool_bytes").set(usage.bytes as f64);
+    gauge!(SPOOL_RECORDS).set(usage.waiting as f64);
+    gauge!(SPOOL_REFUSED_RECORDS).set(usage.refused as f64);
+    gauge!(SPOOL_BYTES).set(usage.bytes as f64);
 }
