@@ -19,6 +19,7 @@ pub mod endpoints;
 pub mod events;
 mod health;
 pub mod init;
+mod input;
 mod permissions;
 pub mod replay;
 pub mod send;

@@ -4,7 +4,6 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use hook_kafka::check_topic_name;
 use hook_serve::{Registry, Source, Sources};
 use ipnet::IpNet;
 
@@ -15,8 +14,11 @@ mod dotenv;
 mod kafka;
 mod layers;
 mod parse;
+mod relay;
+mod report;
 mod section;
 mod sources;
+mod suggest;
 mod telemetry;
 mod tls;
 mod variables;
@@ -25,14 +27,15 @@ pub use admin::ADMIN_TOKEN;
 pub use deliver::SECRET_KEY;
 pub use layers::DEFAULT_FILE;
 pub use parse::duration as parse_duration;
-pub use section::{Effective, Mistakes};
+pub use report::{Effective, Mistakes};
 pub use sources::SourceSettings;
 #[cfg(test)]
 pub use sources::secret_variable;
 pub use telemetry::Tracing;
 pub use variables::{DOTENV, read_text};
 
-use section::{Report, Section};
+use report::Report;
+use section::Section;
 use variables::Variables;
 
 /// Kafka's default `socket.request.max.bytes` takes the records of bodies up to this.
@@ -85,6 +88,7 @@ impl Loader {
         let table =
             layers::merge(self, variables, report).map_err(|mistake| report.abandon(mistake))?;
         let mut settings = Settings::read(Section::root(table, report), variables, &self.registry);
+        variables.warn_of_unread();
         (settings.effective, settings.warnings) = report.finish()?;
         Ok(settings)
     }
@@ -103,6 +107,15 @@ impl Settings {
             parse::base_url,
             "Where providers reach hook, for schemes that sign the URL and for `data_url` links.",
         );
+        if public_url
+            .as_ref()
+            .is_some_and(|url| format!("{url}/").contains("/webhook/"))
+        {
+            root.warn(
+                "public_url",
+                "hook adds /webhook/<source> to it, so it should end before that",
+            );
+        }
         let ops_listen = root.optional("ops_listen", parse::address, "Serves /healthz, /readyz and /metrics. By default 127.0.0.1, on port 9464 for `serve`, `run` and `dev`, 9465 for `relay`, 9466 for `deliver` and 9467 for `admin`.");
         let log = Log {
             format: root.get("log_format", "text", parse::log_format, "`text` or `json`."),
@@ -140,61 +153,10 @@ impl Settings {
         let kafka = kafka::read(root.child("kafka"), variables, max_body as usize);
 
         let mut section = root.child("relay");
-        let topic = |name: &str| Ok(check_topic_name(name).map(|()| name.to_owned())?);
-        let dedup_window = section.get(
-            "dedup_window",
-            "31d",
-            parse::duration,
-            "How long an event's copies are dropped.",
-        );
-        let topics = section.list(
-            "topics",
-            "",
-            topic,
-            "The topics to read. By default every source topic, new ones too.",
-        );
-        let output_topic = section.optional(
-            "output_topic",
-            topic,
-            "The topic to write. By default `<prefix>.core`.",
-        );
-        let output_topic = output_topic.unwrap_or_else(|| kafka.names.core());
-        if let Some(looped) = topics
-            .iter()
-            .find(|topic| [&output_topic, &kafka.names.dlq()].contains(topic))
-        {
-            section.mistake(
-                "topics",
-                format!("the relay writes to {looped}, so it cannot also read it"),
-            );
-        }
+        let mut relay = relay::read(&mut section, &kafka.names, &data_dir);
+        let dedup_window = relay.default_policy.dedup_window;
         let sources = sources::read(root.child("sources"), variables, registry, dedup_window);
-        let owner = kafka
-            .names
-            .source_of(&output_topic)
-            .filter(|name| sources.iter().any(|source| source.name == *name));
-        if owner.is_some()
-            || output_topic == kafka.names.dlq()
-            || output_topic.starts_with(&kafka.names.internal(""))
-        {
-            section.mistake(
-                "output_topic",
-                format!("hook uses {output_topic} for something else"),
-            );
-        }
-        let relay = hook_relay::Settings {
-            topics,
-            output_topic,
-            default_policy: hook_relay::Policy {
-                dedup_window,
-                cooldown: None,
-            },
-            policies: sources
-                .iter()
-                .map(|source| (source.name.clone(), source.policy))
-                .collect(),
-            scratch_dir: data_dir.join("scratch"),
-        };
+        relay::add_sources(&mut relay, &section, &kafka.names, &sources);
 
         let deliver = deliver::read(
             &mut root,
@@ -249,10 +211,11 @@ impl Settings {
             .iter()
             .find(|source| source.name.eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
-            anyhow::anyhow!(
-                "there is no source {name:?}{}",
-                section::suggestion(name, names)
-            )
+            let hint = suggest::similar(name, names).map_or(
+                "; `hook sources` lists them".to_owned(),
+                suggest::did_you_mean,
+            );
+            anyhow::anyhow!("there is no source {name:?}{hint}")
         })
     }
 }

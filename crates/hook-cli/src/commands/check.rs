@@ -46,7 +46,8 @@ pub fn run(settings: &Settings, roles: &[Role], as_json: bool) -> Result<()> {
         findings: Vec::new(),
     };
     checked.sources(settings);
-    if let Err(mistakes) = settings.deliver.checked() {
+    let uses_endpoints = roles.contains(&Role::Deliver) || roles.contains(&Role::Admin);
+    if uses_endpoints && let Err(mistakes) = settings.deliver.checked() {
         (mistakes.0.iter()).for_each(|mistake| checked.add(Level::Problem, mistake));
     }
     if let Err(error) = checked.kafka(settings, roles) {

@@ -1,20 +1,21 @@
 //! `hook send`
 
 use std::{
-    fs,
-    io::{self, Read, Write},
+    io::{self, Write},
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hook_serve::Draft;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, header::CONTENT_ENCODING};
 use jiff::Timestamp;
+use relay_core::payload::{form, media_type};
 use secrecy::ExposeSecret;
 use url::Url;
 
+use super::input;
+pub(super) use super::input::header;
 use crate::{
     dev,
     settings::{Settings, read_text},
@@ -40,13 +41,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     private_key: Option<PathBuf>,
     /// The gateway [default: a running `hook dev`, or else serve.listen]
-    #[arg(long)]
+    #[arg(long, value_parser = hook_deliver::parse_url)]
     url: Option<Url>,
-}
-
-pub(super) fn header(text: &str) -> Result<(HeaderName, HeaderValue)> {
-    let (name, value) = text.split_once(':').context("expected NAME: VALUE")?;
-    Ok((name.trim().parse()?, value.trim().parse()?))
 }
 
 pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
@@ -71,14 +67,19 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
 
     let now = Timestamp::now();
     let mut draft = source.handler.sample(now);
+    draft
+        .headers
+        .extend(http::HeaderMap::from_iter(args.header));
     if let Some(file) = &args.file {
-        draft = Draft {
-            body: read_input(file)?,
-            event: None,
-            ..draft
-        };
+        draft.body = as_sent(input::read(file)?, &media_type(&draft.headers));
+        draft.event = None;
     }
     draft.event = args.event.or(draft.event);
+    let is_text = media_type(&draft.headers) != form::MULTIPART
+        && !draft.headers.contains_key(CONTENT_ENCODING);
+    if is_text && str::from_utf8(&draft.body).is_err() {
+        eprintln!("warning: the file is not UTF-8, so the event's data will not have its text");
+    }
     let mut target = Url::parse(&url)?;
     draft.url = settings
         .public_url
@@ -96,9 +97,6 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
             .as_ref()
             .map(|key| key.expose_secret().to_owned()),
     };
-    draft
-        .headers
-        .extend(http::HeaderMap::from_iter(args.header));
     source
         .handler
         .sign(secret.expose_secret(), &mut draft, now)
@@ -132,6 +130,16 @@ pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
     Ok(())
 }
 
+/// A form escapes its whitespace, so any around it is an editor's, and would end up in a field.
+fn as_sent(body: Vec<u8>, media_type: &str) -> Vec<u8> {
+    match str::from_utf8(&body) {
+        Ok(text) if media_type == form::URL_ENCODED => {
+            text.trim_start_matches('\u{feff}').trim_ascii().into()
+        }
+        _ => body,
+    }
+}
+
 /// Where a listener on `address` can be called.
 pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
@@ -140,18 +148,14 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-/// The bytes as they are, unless they are UTF-16, which PowerShell writes and no provider sends.
-pub(super) fn read_input(file: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if file == Path::new("-") {
-        io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_form_loses_what_an_editor_adds() {
+        let saved = "\u{feff}a=1&b=2 \r\n\n".as_bytes();
+        assert_eq!(as_sent(saved.into(), form::URL_ENCODED), b"a=1&b=2");
+        assert_eq!(as_sent(saved.into(), "application/json"), saved);
     }
-    Ok(match encoding_rs::Encoding::for_bom(&bytes) {
-        Some((encoding, _)) if encoding != encoding_rs::UTF_8 => {
-            encoding.decode(&bytes).0.into_owned().into_bytes()
-        }
-        _ => bytes,
-    })
 }

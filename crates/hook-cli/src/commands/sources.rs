@@ -123,10 +123,15 @@ fn details<'a>(
 }
 
 fn listing<'a>(settings: &Settings, source: &'a SourceSettings, listen: SocketAddr) -> Listing<'a> {
+    let scheme = if settings.serve.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    };
     let base = settings
         .public_url
         .clone()
-        .unwrap_or_else(|| format!("http://{}", reachable(listen)));
+        .unwrap_or_else(|| format!("{scheme}://{}", reachable(listen)));
     Listing {
         name: &source.name,
         provider: source.handler.source_name(),

@@ -11,7 +11,7 @@ use http::{HeaderName, HeaderValue, Uri, header};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::send::{header as parse_header, read_input};
+use super::input;
 use crate::{
     dev,
     settings::Settings,
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     body: Option<PathBuf>,
     /// A header, in place of the file's
-    #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = parse_header)]
+    #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = input::header)]
     header: Vec<(HeaderName, HeaderValue)>,
     /// The URL that the provider called [default: as the gateway would take it]
     #[arg(long)]
@@ -100,6 +100,10 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
                 capture.body.len()
             ));
         }
+        (Verdict::Unauthorized(Cause::Mismatch), _) => report.notes.push(format!(
+            "either {} is wrong, or the body is not byte for byte as it was sent",
+            own.variable()
+        )),
         (Verdict::Unauthorized(Cause::NoSecret), _) => {
             report.notes.push(format!("set {}", own.variable()))
         }
@@ -129,12 +133,12 @@ pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
 
 fn read(args: &Args, source: &str) -> Result<Capture> {
     let mut capture = match &args.request {
-        Some(file) => Capture::parse(&read_input(file)?)
+        Some(file) => Capture::parse(&input::read(file)?)
             .with_context(|| format!("cannot read {} as a request", file.display()))?,
         None => Capture::parse(b"Content-Type: application/json")?,
     };
     if let Some(file) = &args.body {
-        capture.body = read_input(file)?;
+        capture.body = input::read(file)?;
     }
     let head = &mut capture.head;
     head.headers

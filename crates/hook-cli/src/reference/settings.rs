@@ -19,7 +19,7 @@ Each of these overrides the one before: the default, `hook.toml`, `.env`, the en
 | A secret is a variable, or a file that its `_FILE` twin names, less outer whitespace | `HMAC_SECRET_GITHUB_FILE=/run/secrets/github` |
 | `[kafka.properties]` goes to librdkafka; see [Secure Kafka](kafka.md) | `HOOK_KAFKA__PROPERTIES__LINGER_MS=5` |
 
-An empty variable is unset. An unknown key is an error that names the nearest known one.
+An empty variable is unset. An unknown key is an error, and so is a secret that is only `$(a command)` or `${A_NAME}`.
 ";
 
 #[test]

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{Variables, parse, section::Section, tls};
 
 pub const ADMIN_TOKEN: &str = "HOOK_ADMIN__TOKEN";
-const READ_TOKEN: &str = "HOOK_ADMIN__READ_TOKEN";
+pub const READ_TOKEN: &str = "HOOK_ADMIN__READ_TOKEN";
 const MIN_TOKEN: usize = 16;
 
 pub struct Admin {

@@ -6,7 +6,8 @@ use hook_serve::Registry;
 use super::{
     Settings, Variables,
     layers::NAMED_TABLES,
-    section::{Report, Section},
+    report::{Report, is_variable},
+    section::Section,
 };
 
 /// Stands for the name of a source or an endpoint.
@@ -33,31 +34,19 @@ const SECRETS: &[(&str, &str)] = &[
     ),
     (
         "ENDPOINT_SECRET_*",
-        "Signs the requests to an endpoint in `hook.toml`: `echo whsec_$(openssl rand -base64 32)`",
-    ),
-    (
-        "HOOK_SECRET_KEY",
-        "Shared by all replicas. Encrypts the endpoints that are stored in Kafka, and signs `data_url` links.",
-    ),
-    ("VERIFY_TOKEN_*", "The token of a provider's handshake."),
-    (
-        "ENDPOINT_SECRET_*_PREVIOUS",
-        "An endpoint's secret that is being rotated out. Requests carry both signatures.",
-    ),
-    (
-        "ENDPOINT_SECRET_*",
-        "Signs the requests to an endpoint: `whsec_` and base64.",
+        "Signs the requests to an endpoint in `hook.toml`. Take the output of `echo whsec_$(openssl rand -base64 32)`.",
     ),
     (
         super::SECRET_KEY,
         "Shared by all replicas. Encrypts the endpoints that are stored in Kafka, and signs `data_url` links.",
     ),
+    ("VERIFY_TOKEN_*", "The token of a provider's handshake."),
     (
-        "HOOK_ADMIN__TOKEN",
-        "Turns on the console and the API: `openssl rand -hex 32`",
+        super::ADMIN_TOKEN,
+        "Turns on the console and the API. Take the output of `openssl rand -hex 32`.",
     ),
     (
-        "HOOK_ADMIN__READ_TOKEN",
+        super::admin::READ_TOKEN,
         "A second token, which can only look.",
     ),
     (
@@ -76,7 +65,7 @@ pub struct Declared {
 impl Declared {
     /// It has no key in the settings file.
     pub fn is_variable(&self) -> bool {
-        self.key.starts_with(char::is_uppercase)
+        is_variable(&self.key)
     }
 
     /// Its table and its own name.
@@ -147,7 +136,7 @@ pub fn harmless_settings(data_dir: &std::path::Path) -> Settings {
     let environment = listeners
         .map(|setting| {
             (
-                super::section::variable_of(&setting.key),
+                super::report::variable_of(&setting.key),
                 "127.0.0.1:0".to_owned(),
             )
         })

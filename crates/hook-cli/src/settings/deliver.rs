@@ -8,6 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     Mistakes, Variables, parse,
+    report::in_variable,
     section::{Section, text_of},
 };
 
@@ -82,11 +83,7 @@ pub(super) fn read(
     }
     let mut section = root.child("endpoints");
     for name in section.names() {
-        if name.ends_with("-previous") || name.ends_with("-file") {
-            let reason =
-                "a name that ends in -previous or -file would share another endpoint's variable";
-            section.mistake(&name, reason);
-        }
+        section.check_own_variable(&name);
         let mut section = section.child(&name);
         let endpoint = read_one(&name, &mut section, variables, &mut delivery.missing);
         for glob in endpoint.iter().flat_map(|it| it.globs_beyond(sources)) {
@@ -114,6 +111,13 @@ fn read_one(
             "is shorter than the waits in retry, so the last attempts are never made",
         );
     }
+    let is_several = |glob: &&String| glob.contains(',') && glob.matches(':').count() > 1;
+    if let Some(glob) = options.events.iter().find(is_several) {
+        section.warn(
+            "events",
+            &format!("{glob:?} is one glob; put each in quotes of its own"),
+        );
+    }
 
     let was_missing = missing.len();
     let mut headers = Vec::new();
@@ -130,7 +134,7 @@ fn read_one(
             )),
         }
     }
-    let variable = format!("ENDPOINT_SECRET_{}", name.to_uppercase().replace('-', "_"));
+    let variable = format!("ENDPOINT_SECRET_{}", in_variable(name));
     let secret = variables.secret(&variable);
     if secret.is_none() {
         missing.push(format!(

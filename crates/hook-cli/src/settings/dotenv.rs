@@ -21,7 +21,8 @@ fn entry<'a>(
     later_lines: &mut impl Iterator<Item = &'a str>,
 ) -> Result<(String, String), &'static str> {
     let (name, value) = line
-        .strip_prefix("export ")
+        .strip_prefix("export")
+        .filter(|rest| rest.starts_with(char::is_whitespace))
         .unwrap_or(line)
         .split_once('=')
         .ok_or("expected NAME=value")?;
@@ -31,7 +32,7 @@ fn entry<'a>(
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
     {
-        return Err("a name has only letters, digits and `_`");
+        return Err("a name has only letters, digits and `_`, with no `set` or `$env:` before it");
     }
     let value = match value.trim_start().split_at_checked(1) {
         Some((quote @ ("\"" | "'"), rest)) => quoted(quote, rest, later_lines)?,
@@ -82,6 +83,7 @@ mod tests {
         for (line, value) in [
             ("A=pa$$w#rd\\n${HOME}=", "pa$$w#rd\\n${HOME}="),
             ("A=#x", "#x"),
+            ("export\tA=x", "x"),
             ("  export a = x y  # comment", "x y"),
             ("A=\"$x # y\" # it's \"quoted\"", "$x # y"),
             ("A='it\"s'", "it\"s"),

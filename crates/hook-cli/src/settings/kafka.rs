@@ -43,12 +43,19 @@ pub(super) fn read(
             None
         }
     };
+    let brokers = variables.plain(
+        "KAFKA_BROKERS",
+        "127.0.0.1:9092",
+        "Kafka's bootstrap servers, separated by commas.",
+    );
+    if !brokers.split(',').all(is_broker) {
+        // The value is not repeated, since a provider's URL may hold a password.
+        section.report.mistake(
+            "KAFKA_BROKERS: must be host:port, or several with commas between them; no quotes, brackets or URL".to_owned(),
+        );
+    }
     Settings {
-        brokers: variables.plain(
-            "KAFKA_BROKERS",
-            "127.0.0.1:9092",
-            "Kafka's bootstrap servers, separated by commas.",
-        ),
+        brokers,
         credentials,
         names: section.get(
             "topic_prefix",
@@ -71,6 +78,16 @@ pub(super) fn read(
         properties: properties(section.child("properties")),
         max_record_size: max_record_size(max_body),
     }
+}
+
+fn is_broker(text: &str) -> bool {
+    let text = text.trim().to_ascii_lowercase();
+    let address = match text.split_once("://") {
+        Some(("plaintext" | "ssl" | "sasl_plaintext" | "sasl_ssl", address)) => address,
+        Some(_) => return false,
+        None => &text,
+    };
+    !address.contains(|c: char| c.is_whitespace() || "\"';@".contains(c))
 }
 
 fn properties(mut section: Section<'_>) -> BTreeMap<String, SecretString> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use config::{Config, ConfigError, FileFormat, Format, Map, Source, Value};
 
-use super::{Loader, Variables, read_text, section::Report};
+use super::{Loader, Variables, read_text, report::Report};
 
 pub const DEFAULT_FILE: &str = "hook.toml";
 /// Tables whose keys are names that hold `-`, which a variable spells `_`.

@@ -1,129 +1,10 @@
-//! Takes settings out of the merged tables, and collects every mistake on the way.
+//! Takes settings out of the merged tables.
 
-use std::{cell::RefCell, fmt};
+use std::fmt;
 
 use config::{Map, Value, ValueKind};
-use serde::Serialize;
 
-#[derive(Debug)]
-pub struct Mistakes(pub Vec<String>);
-
-impl fmt::Display for Mistakes {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0[..] {
-            [only] => formatter.write_str(only),
-            all => write!(
-                formatter,
-                "{} mistakes in the settings:\n  {}",
-                all.len(),
-                all.join("\n  ")
-            ),
-        }
-    }
-}
-
-impl std::error::Error for Mistakes {}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Effective {
-    pub key: String,
-    pub value: String,
-    /// The file, variable or flag that set it; `None` for a default.
-    pub origin: Option<String>,
-    pub help: &'static str,
-}
-
-#[derive(Default)]
-pub(super) struct Report {
-    mistakes: RefCell<Vec<String>>,
-    warnings: RefCell<Vec<String>>,
-    effective: RefCell<Vec<Effective>>,
-    /// With their origins. The nearest known key is only known at the end.
-    unknown: RefCell<Vec<(String, String)>>,
-}
-
-impl Report {
-    pub fn mistake(&self, text: String) {
-        self.mistakes.borrow_mut().push(text);
-    }
-
-    pub fn warn(&self, text: String) {
-        self.warnings.borrow_mut().push(text);
-    }
-
-    pub fn note(&self, effective: Effective) {
-        self.effective.borrow_mut().push(effective);
-    }
-
-    pub fn into_effective(self) -> Vec<Effective> {
-        self.effective.take()
-    }
-
-    /// For a mistake after which the rest would only mislead.
-    pub fn abandon(&self, mistake: String) -> Mistakes {
-        self.mistake(mistake);
-        Mistakes(self.mistakes.take())
-    }
-
-    pub fn finish(&self) -> Result<(Vec<Effective>, Vec<String>), Mistakes> {
-        let effective = self.effective.take();
-        let keys = || {
-            effective
-                .iter()
-                .map(|setting| setting.key.as_str())
-                .filter(|key| !key.starts_with(char::is_uppercase))
-        };
-        for (key, origin) in self.unknown.take() {
-            let leaf = key.rsplit('.').next().unwrap_or_default();
-            // The right name in the wrong section, or else a misspelling.
-            let misplaced = keys().filter(|known| known.rsplit('.').next() == Some(leaf));
-            let hint = match nearest(&key, misplaced).or_else(|| nearest(&key, keys())) {
-                _ if key.starts_with("admin.") && leaf.contains("token") => {
-                    "; tokens are set by HOOK_ADMIN__TOKEN and HOOK_ADMIN__READ_TOKEN".to_owned()
-                }
-                _ if leaf.contains("secret") || leaf.contains("password") => {
-                    "; secrets are set by variables such as HMAC_SECRET_GITHUB and ENDPOINT_SECRET_BILLING".to_owned()
-                }
-                _ if matches!(leaf, "brokers" | "bootstrap_servers") => {
-                    "; set the variable KAFKA_BROKERS".to_owned()
-                }
-                Some(known) if origin.starts_with("HOOK_") => {
-                    format!("; did you mean {}?", variable_of(known))
-                }
-                known => suggestion(&key, known),
-            };
-            self.mistake(format!(
-                "{} ({origin}): no such setting{hint}",
-                key.escape_debug()
-            ));
-        }
-        let mistakes = self.mistakes.take();
-        if mistakes.is_empty() {
-            Ok((effective, self.warnings.take()))
-        } else {
-            Err(Mistakes(mistakes))
-        }
-    }
-}
-
-pub fn variable_of(key: &str) -> String {
-    format!(
-        "HOOK_{}",
-        key.replace('.', "__").replace('-', "_").to_uppercase()
-    )
-}
-
-fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    known.into_iter().min_by_key(|known| {
-        strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase())
-    })
-}
-
-pub(super) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(name, known)
-        .map(|known| format!("; did you mean {known}?"))
-        .unwrap_or_default()
-}
+use super::report::{Effective, Report};
 
 /// One table. Whatever is left in it when it is dropped is an unknown key.
 pub(super) struct Section<'a> {
@@ -234,10 +115,9 @@ impl<'a> Section<'a> {
     pub fn url(&mut self, name: &str, help: &'static str) -> Option<url::Url> {
         let parse = |text: &str| hook_deliver::parse_url(text).map_err(|error| error.reason);
         let url = self.optional(name, parse, help);
-        if let Some(noted) = self.report.effective.borrow_mut().last_mut() {
-            let host = url.iter().map(|url| url.origin().ascii_serialization());
-            noted.value = host.map(|host| host + "/(hidden)").collect();
-        }
+        let host = url.iter().map(|url| url.origin().ascii_serialization());
+        self.report
+            .show_last_as(host.map(|host| host + "/(hidden)").collect());
         url
     }
 
@@ -250,6 +130,9 @@ impl<'a> Section<'a> {
         help: &'static str,
     ) -> Vec<T> {
         let split = |text: &str| {
+            if text.trim_start().starts_with('[') {
+                return Err("as text, a list is a,b with no brackets or quotes".to_owned());
+            }
             text.split(',')
                 .map(str::trim)
                 .filter(|item| !item.is_empty())
@@ -300,17 +183,26 @@ impl<'a> Section<'a> {
             .mistake(format!("{}: {reason}", self.describe(name)));
     }
 
+    /// Whether a source or an endpoint of this name has a secret variable to itself.
+    pub fn check_own_variable(&self, name: &str) -> bool {
+        let is_shared = name.ends_with("-previous") || name.ends_with("-file");
+        if is_shared {
+            self.mistake(
+                name,
+                "a name that ends in -previous or -file would share another's variable",
+            );
+        }
+        !is_shared
+    }
+
     pub fn warn(&self, name: &str, reason: &str) {
         self.report
             .warn(format!("{}: {reason}", self.describe(name)));
     }
 
     fn describe(&self, name: &str) -> String {
-        let (key, effective) = (self.key(name), self.report.effective.borrow());
-        let origin = effective
-            .iter()
-            .rfind(|setting| setting.key == key)
-            .and_then(|setting| setting.origin.as_ref());
+        let key = self.key(name);
+        let origin = self.report.origin_of(&key);
         format!(
             "{}{}",
             key.escape_debug(),
@@ -324,10 +216,7 @@ impl<'a> Section<'a> {
 impl Drop for Section<'_> {
     fn drop(&mut self) {
         for (name, value) in self.take_leaves() {
-            self.report
-                .unknown
-                .borrow_mut()
-                .push((self.key(&name), origin_of(&value)));
+            self.report.unknown(self.key(&name), origin_of(&value));
         }
     }
 }

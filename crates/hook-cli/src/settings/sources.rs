@@ -13,7 +13,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     Effective, Settings, Variables, parse,
-    section::{Section, suggestion},
+    report::in_variable,
+    section::Section,
+    suggest::{did_you_mean, similar, suggestion},
 };
 
 const SECRET_PREFIX: &str = "HMAC_SECRET_";
@@ -81,7 +83,7 @@ impl From<&SourceSettings> for Source {
 }
 
 pub fn secret_variable(source: &str) -> String {
-    format!("{SECRET_PREFIX}{}", source.to_uppercase().replace('-', "_"))
+    format!("{SECRET_PREFIX}{}", in_variable(source))
 }
 
 /// Every provider is a source of its own name, and the settings may add more.
@@ -116,12 +118,7 @@ pub(super) fn read(
         let mut own = section.child(name);
         match check_source_name(name) {
             Err(error) => section.mistake(name, error),
-            Ok(()) if name.ends_with("-previous") || name.ends_with("-file") => {
-                section.mistake(
-                    name,
-                    "a name that ends in -previous or -file would share another source's variable",
-                );
-            }
+            Ok(()) if !section.check_own_variable(name) => {}
             Ok(()) => {
                 if define(name, &mut own, &mut registry) {
                     sections.push((name, own));
@@ -247,12 +244,14 @@ fn read_one(
         return None;
     }
     let Some(handler) = registry.get(&provider).cloned() else {
+        let hint = similar(&provider, registry.names()).map_or(
+            "; name one that `hook sources` lists, or give the source type, id and verify"
+                .to_owned(),
+            did_you_mean,
+        );
         section.mistake(
             "provider",
-            format!(
-                "there is no provider {provider:?}{}",
-                suggestion(&provider, registry.names())
-            ),
+            format!("there is no provider {provider:?}{hint}"),
         );
         return None;
     };

@@ -160,6 +160,9 @@ fn what_would_be_misread_is_refused_with_its_cause() {
         ("```toml\n```", "remove the ``` lines"),
         ("data_dir = \"~/hook\"", "write the whole path"),
         ("[serve]\nmax_body = 25", "25 would be bytes"),
+        ("[endpoint.a]\nurl = \"x\"", "did you mean endpoints.a.url?"),
+        ("[relay]\ntopics = '[\"a\"]'", "no brackets"),
+        ("[sources.zzz]", "give the source type, id and verify"),
     ] {
         let mistakes = load(toml, "", &[]).err().expect(toml).to_string();
         assert!(mistakes.contains(cause), "{mistakes}");
@@ -168,14 +171,71 @@ fn what_would_be_misread_is_refused_with_its_cause() {
 
 #[test]
 fn variables_that_are_probably_not_meant_raise_warnings() {
-    let dotenv = "KAFKA_BROKER=a:1\nHMAC_SECRET_LINEAR=old\nHMAC_SECRET_LINEAR=new";
+    let dotenv = "KAFKA_BROKER=a:1\nHMAC_SECRET_LINEAR=old\nHMAC_SECRET_LINEAR=new\n\
+                  HMAC_SECRETS_STRIPE=a\nVERIFY_TOKEN_WHATSAPP=a\nVERIFY_TOKEN_META=a\nDATABASE_URL=${X}";
     let settings = load("", dotenv, &[("HMAC_SECRET_GITHUB", "\"x\"")]).unwrap();
     assert_eq!(
         settings.warnings,
         [
-            "KAFKA_BROKER in .env means nothing to hook; did you mean KAFKA_BROKERS?",
             "HMAC_SECRET_LINEAR stands twice in .env, and the last counts",
             "HMAC_SECRET_GITHUB has quotes around it, which count as part of the secret",
+            "HMAC_SECRETS_STRIPE in .env means nothing to hook; did you mean HMAC_SECRET_STRIPE?",
+            "KAFKA_BROKER in .env means nothing to hook; did you mean KAFKA_BROKERS?",
+            "VERIFY_TOKEN_WHATSAPP in .env means nothing to hook",
         ]
     );
+}
+
+#[test]
+fn settings_that_are_probably_not_meant_raise_warnings() {
+    let toml = "public_url = \"https://a.example/webhook/github\"\n\
+                [endpoints.a]\nurl = \"https://b.example\"\nevents = [\"stripe:a, github:*\"]";
+    let warnings = load(toml, "", &[]).unwrap().warnings;
+    assert!(
+        matches!(&warnings[..], [url, events] if url.contains("should end before") && events.contains("is one glob")),
+        "{warnings:?}"
+    );
+}
+
+#[test]
+fn a_secret_that_was_meant_to_be_expanded_is_refused() {
+    for line in [
+        "HOOK_SECRET_KEY=$(openssl rand -hex 32)",
+        "HMAC_SECRET_GITHUB=\"${GITHUB_SECRET}\"",
+        "HMAC_SECRET_GITHUB=`cat secret`",
+        "FORWARD_SECRET=whsec_$(openssl rand -base64 32)",
+    ] {
+        let mistakes = load("", line, &[]).err().expect(line).to_string();
+        assert!(mistakes.contains("which nothing expands"), "{mistakes}");
+    }
+    for line in ["HMAC_SECRET_GITHUB=$(a)b", "HMAC_SECRET_GITHUB=a${b}"] {
+        assert!(load("", line, &[]).is_ok(), "{line}");
+    }
+}
+
+#[test]
+fn brokers_are_hosts_with_commas_between_them() {
+    let load = |brokers| load("", "", &[("KAFKA_BROKERS", brokers)]);
+    for good in ["a:1, b:2,", "SASL_SSL://a:1", "[::1]:9092", "a"] {
+        assert!(load(good).is_ok(), "{good}");
+    }
+    for bad in [
+        "a:1;b:2",
+        "a:1 b:2",
+        "[\"a:1\"]",
+        "kafka://a:1",
+        "me:hunter2@a:1",
+    ] {
+        let mistakes = load(bad).err().expect(bad).to_string();
+        assert!(mistakes.contains("must be host:port") && !mistakes.contains(bad));
+    }
+}
+
+#[test]
+fn only_a_similar_name_is_suggested() {
+    let settings = load("", "", &[]).unwrap();
+    let error = |name| settings.source(name).err().unwrap().to_string();
+    assert!(error("githbu").ends_with("did you mean github?"));
+    assert!(error("woo").ends_with("did you mean woocommerce?"));
+    assert!(error("zzz").ends_with("`hook sources` lists them"));
 }

@@ -6,7 +6,8 @@ use secrecy::SecretString;
 
 use super::{
     dotenv,
-    section::{Effective, Report, suggestion},
+    report::{Effective, Report},
+    suggest::{did_you_mean, similar},
 };
 
 pub const DOTENV: &str = ".env";
@@ -22,12 +23,8 @@ const NOT_SETTINGS: &[&str] = &[
     "HOOK_SECRET_KEY_FILE",
 ];
 
-/// Other tools share the prefix and may share the file, so any other is only a warning.
-const KAFKA_VARIABLES: &[&str] = &[
-    "KAFKA_BROKERS",
-    "KAFKA_SASL_USERNAME",
-    "KAFKA_SASL_PASSWORD",
-];
+/// Other tools may share `.env`, so an unknown variable that starts so is only a warning.
+const SHARED_PREFIXES: &[&str] = &["KAFKA_", "ENDPOINT_SECRET_", "VERIFY_TOKEN_"];
 
 /// Reads UTF-8, or whatever a byte-order mark announces, as Windows tools write.
 pub fn read_text(path: &Path) -> Result<String, String> {
@@ -75,12 +72,6 @@ impl<'a> Variables<'a> {
         for entry in dotenv::parse(dotenv) {
             match entry {
                 Ok((name, value)) => {
-                    if name.starts_with("KAFKA_")
-                        && !KAFKA_VARIABLES.contains(&name.trim_end_matches("_FILE"))
-                    {
-                        let hint = suggestion(&name, KAFKA_VARIABLES.iter().copied());
-                        report.warn(format!("{name} in {DOTENV} means nothing to hook{hint}"));
-                    }
                     let earlier = values.insert(name.clone(), (value.clone(), true));
                     if earlier.is_some_and(|(earlier, _)| !earlier.is_empty() && earlier != value) {
                         report.warn(format!(
@@ -136,6 +127,25 @@ impl<'a> Variables<'a> {
         names.filter_map(|name| Some((name, self.origin(name), self.get(name)?)))
     }
 
+    /// Points out what stands in `.env`, looks meant for hook, and has not been read.
+    pub fn warn_of_unread(&self) {
+        let read = self.report.variables_read();
+        for (name, (_, is_in_file)) in &self.values {
+            let stem = name.trim_end_matches("_FILE");
+            let is_read = read.iter().any(|read| read == stem || read == name);
+            if !is_in_file || is_read || name.starts_with("HOOK_") {
+                continue;
+            }
+            let meant = similar(stem, read.iter().map(String::as_str));
+            let meant = meant.filter(|meant| !self.values.contains_key(*meant));
+            if meant.is_some() || SHARED_PREFIXES.iter().any(|start| name.starts_with(start)) {
+                let hint = meant.map(did_you_mean).unwrap_or_default();
+                self.report
+                    .warn(format!("{name} in {DOTENV} means nothing to hook{hint}"));
+            }
+        }
+    }
+
     /// A setting that only a variable gives.
     pub fn plain(&self, name: &str, default: &str, help: &'static str) -> String {
         let value = self.get(name).map_or(default, str::trim).to_owned();
@@ -156,6 +166,12 @@ impl<'a> Variables<'a> {
                 self.plain(name, "", "");
                 return None;
             }
+            (Some(value), None) if is_unexpanded(value) => (
+                Err(format!(
+                    "holds a command or a variable's name, which nothing expands; write the secret itself, or give it in {twin}"
+                )),
+                name,
+            ),
             (Some(value), None) => {
                 // `docker run --env-file` and cmd.exe's `set` keep them.
                 let is_quoted = |quote| value.starts_with(quote) && value.ends_with(quote);
@@ -185,6 +201,14 @@ impl<'a> Variables<'a> {
         });
         Some(secret.into())
     }
+}
+
+/// `$(command)`, `${NAME}` or a command in backticks, after any `whsec_`. Taken literally, it
+/// would be a secret that anyone can guess.
+fn is_unexpanded(value: &str) -> bool {
+    let value = value.trim().trim_matches('"').trim_start_matches("whsec_");
+    let is_between = |start, end| value.starts_with(start) && value.ends_with(end);
+    is_between("$(", ')') || is_between("${", '}') || is_between("`", '`') && value.contains(' ')
 }
 
 /// Kubernetes gives every pod such variables for a service named `hook` or `hook-…`.

@@ -80,3 +80,22 @@ fn a_flood_of_bad_signatures_fills_no_log_and_costs_no_event() {
         "{log}"
     );
 }
+
+#[test]
+fn only_the_roles_that_deliver_are_checked_for_an_endpoints_secret() {
+    let site = Site::new().with("HOOK_ENDPOINTS__APP__URL", "http://127.0.0.1:1/");
+    for (role, needs_it) in [("serve", false), ("deliver", true)] {
+        let report = site.run(&["check", "--role", role]).stdout;
+        assert!(report.contains("enabled sources"), "{report}");
+        assert_eq!(report.contains("app has no secret"), needs_it, "{report}");
+    }
+}
+
+#[test]
+fn a_source_behind_tls_has_an_https_url() {
+    let site = Site::new()
+        .with("HOOK_SERVE__TLS_CERT", "cert.pem")
+        .with("HOOK_SERVE__TLS_KEY", "key.pem");
+    let details = site.output(&["sources", "github"]);
+    assert!(details.contains("https://127.0.0.1:"), "{details}");
+}

@@ -1,10 +1,11 @@
 //! Reads a request as people save it: raw HTTP, or headers copied from a provider's delivery
 //! log, a request bin or `curl -v`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, slice};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::{HeaderName, HeaderValue, header, request::Parts};
+use serde_json::Value;
 
 pub struct Capture {
     pub head: Parts,
@@ -16,10 +17,9 @@ impl Capture {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let mut head = http::Request::post("/").body(())?.into_parts().0;
         let mut rest = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        if let Ok(headers) = serde_json::from_slice::<BTreeMap<String, String>>(rest) {
-            for (name, value) in headers {
-                add_header(&mut head, &name, &value)?;
-            }
+        if rest.trim_ascii_start().starts_with(b"{") {
+            add_json(&mut head, rest)
+                .context("it is no JSON object of headers; a body goes after --body")?;
             rest = b"";
         }
         for (line, number) in rest.split_inclusive(|byte| *byte == b'\n').zip(1..) {
@@ -55,6 +55,23 @@ impl Capture {
             .parse()
             .ok()
     }
+}
+
+/// Request bins give each header as a list, and some give its length as a number.
+fn add_json(head: &mut Parts, json: &[u8]) -> Result<()> {
+    for (name, given) in serde_json::from_slice::<BTreeMap<String, Value>>(json)? {
+        let values = given
+            .as_array()
+            .map_or(slice::from_ref(&given), Vec::as_slice);
+        for value in values {
+            match value {
+                Value::String(text) => add_header(head, &name, text)?,
+                Value::Number(number) => add_header(head, &name, &number.to_string())?,
+                _ => bail!("the value of {name:?} is not text"),
+            }
+        }
+    }
+    Ok(())
 }
 
 fn add_line(head: &mut Parts, line: &str) -> Result<()> {
@@ -134,10 +151,25 @@ mod tests {
             assert_eq!(found, ("PUT", "/a", Some("b"), &b"{\n\n}"[..]), "{text:?}");
             assert_eq!(head.headers["x-sig"], "t:1");
         }
-        assert_eq!(
-            Capture::parse(br#"{"X-Sig": "1"}"#).unwrap().head.headers["x-sig"],
-            "1"
-        );
+    }
+
+    #[test]
+    fn headers_may_be_a_json_object() {
+        for json in [
+            r#"{"X-Sig": "1"}"#,
+            r#" {"X-Sig": ["1"]}"#,
+            r#"{"X-Sig": 1}"#,
+        ] {
+            let capture = Capture::parse(json.as_bytes()).unwrap();
+            assert_eq!(capture.head.headers["x-sig"], "1", "{json}");
+        }
+        for (json, cause) in [
+            (r#"{"X-Sig": "1",}"#, "trailing comma"),
+            (r#"{"issue": {"number": 7}}"#, "--body"),
+        ] {
+            let error = format!("{:#}", Capture::parse(json.as_bytes()).err().unwrap());
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]
