@@ -197,6 +197,13 @@ impl SourceHandler for Mailgun {
         let signature =
             compute_hmac_sha256_hex(secret.as_bytes(), format!("{timestamp}{token}").as_bytes());
         if relay_core::payload::form::url_encoded_fields(&draft.headers, &draft.body).is_some() {
+            // A captured form has a credential already, and a repeated field is none.
+            let is_kept = |pair: &&[u8]| {
+                !form_urlencoded::parse(pair)
+                    .any(|(name, _)| ["timestamp", "token", "signature"].contains(&&*name))
+            };
+            let pairs = draft.body.split(|byte| *byte == b'&');
+            draft.body = Vec::from_iter(pairs.filter(is_kept)).join(&b'&');
             draft.body.extend(
                 format!("&timestamp={timestamp}&token={token}&signature={signature}").bytes(),
             );
@@ -225,6 +232,18 @@ mod tests {
     #[tokio::test]
     async fn passes_its_vectors() {
         check_vectors("mailgun").await;
+    }
+
+    #[tokio::test]
+    async fn a_captured_form_can_be_signed_again() {
+        let harness = Harness::with_secret("mailgun", "secret");
+        let captured = harness.signed("mailgun", "old secret", form("recipient=a%40b.example"));
+        let draft = harness.signed("mailgun", "secret", captured);
+        assert_eq!(harness.post(PATH, &draft).await.status, 200);
+        assert_eq!(
+            harness.envelopes("mailgun")[0]["data"]["recipient"],
+            "a@b.example"
+        );
     }
 
     #[tokio::test]
