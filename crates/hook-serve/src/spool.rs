@@ -21,7 +21,9 @@ use crate::metrics;
 mod batch;
 mod database;
 
-pub(crate) use batch::Batch;
+// Public only for the fuzzer.
+#[doc(hidden)]
+pub use batch::Batch;
 use database::Database;
 pub(crate) use database::Shelf;
 pub use database::{Holding, Usage, inspect};

@@ -12,7 +12,7 @@ use super::Error;
 const MAX_RATIO: usize = 255;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Batch {
+pub struct Batch {
     /// Zero until it is stored. Later batches have greater ids.
     pub id: i64,
     pub count: u64,
