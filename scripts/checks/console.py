@@ -1,13 +1,17 @@
 """A new user's first hour with `hook dev`, in headless Chromium. A directory as the argument gets screenshots."""
 
+import hmac
 import json
 import re
 import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 from playwright.sync_api import Page, expect, sync_playwright
 
@@ -21,6 +25,13 @@ MARKUP = "<img src=x onerror=alert(1)>"
 BIG = "123456789012345678901234567890"
 VIEWS = ["Overview", "Events", "Rejections", "Sources", "Endpoints", "Dead letters", "Replays", "Catalog"]
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+SHOP_SECRET = "the-secret-of-the-shop"
+SHOP = """
+[sources.shop]
+type = "{body.FIELD}"
+id = "{body.id}"
+verify = { header = "X-Signature", signed = "{body}" }
+"""
 
 
 class Service(BaseHTTPRequestHandler):
@@ -43,10 +54,13 @@ class Service(BaseHTTPRequestHandler):
 
 
 class Dev(Process):
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, type_field: str) -> None:
+        (directory / "hook.toml").write_text(SHOP.replace("FIELD", type_field))
         port, self.ingress = free_port(), free_port()
         env = {
+            "HMAC_SECRET_SHOP": SHOP_SECRET,
             "HOME": str(directory),
+            "HOOK_CONFIG": str(directory / "hook.toml"),
             "HOOK_ADMIN__LISTEN": f"127.0.0.1:{port}",
             "HOOK_ADMIN__READ_TOKEN": READ_TOKEN,
             "HOOK_OPS_LISTEN": "127.0.0.1:0",
@@ -55,13 +69,26 @@ class Dev(Process):
         super().__init__([binary(), "dev"], env, directory / "dev.log", port)
 
     def link(self) -> str:
-        self.wait_for("the console's link", lambda: "#token=" in self.log.read_text())
-        return str(re.findall(r"http\S+#token=\S+", self.log.read_text())[0])
+        start = f"http://127.0.0.1:{self.port}/#token="
+        self.wait_for("the console's link", lambda: start in self.log.read_text())
+        return start + self.log.read_text().partition(start)[2].split()[0]
 
     def send(self, source: str, *flags: str, body: str = "", succeeds: bool = True) -> None:
         command = [binary(), "send", source, *flags, *(["--file", "-"] if body else [])]
         done = subprocess.run(command, input=body, env=self.env, cwd=self.log.parent, capture_output=True, text=True)
         require((done.returncode == 0) == succeeds, f"{command}: {done.stdout}{done.stderr}")
+
+    def unusable_order(self, order_id: str) -> None:
+        body = json.dumps({"id": order_id, "kind": "order.paid"}).encode()
+        headers = {
+            "Content-Type": "application/json",
+            "X-Signature": hmac.digest(SHOP_SECRET.encode(), body, "sha256").hex(),
+        }
+        try:
+            status = urlopen(Request(f"http://127.0.0.1:{self.ingress}/webhook/shop", body, headers)).status
+        except HTTPError as error:
+            status = error.code
+        require(status == 400, f"the order got {status}")
 
     def invoice(self, provider_id: str) -> None:
         invoice = f'{{"id":"in_1","total":{BIG},"rate":1.10,"note":{json.dumps(MARKUP)}}}'
@@ -130,13 +157,14 @@ def it_is_replayed(page: Page) -> None:
 def the_rest_are_replayed_at_once(page: Page) -> None:
     visit(page, "Dead letters")
     expect(page.locator("tbody tr")).to_have_count(2)
+    expect(page.locator("tbody")).to_contain_text("evt_third")
     click(page, "Replay all…")
     expect(page.get_by_text("This sends 2 events to billing.")).to_be_visible()
     click(page, "Replay")
     expect(page.get_by_text("2 delivered of 2")).to_be_visible()
     wait_for("each event to arrive once", lambda: len(set(Service.accepted)) == len(Service.accepted) == 3)
     visit(page, "Dead letters")
-    expect(page.get_by_text("No dead letters")).to_be_visible()
+    expect(page.get_by_text("No open dead letters")).to_be_visible()
 
 
 def a_replay_keeps_to_what_is_shown(page: Page, dev: Dev, port: int) -> None:
@@ -175,6 +203,47 @@ def the_tail_is_live(page: Page, dev: Dev) -> None:
     expect(page.locator(".json")).to_contain_text("1 member")
 
 
+def a_deleted_endpoint_has_no_open_failures(page: Page) -> None:
+    visit(page, "Endpoints")
+    page.get_by_role("link", name="audit").click()
+    click(page, "Delete")
+    click(page, "Delete")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Endpoints")
+    visit(page, "Overview")
+    expect(page.get_by_text("1 delivery has failed")).to_be_visible()
+    page.get_by_role("link", name="Show", exact=True).click()
+    page.get_by_role("row").filter(has_text="no endpoint").get_by_role("link").click()
+    expect(page.get_by_text("that endpoint is gone")).to_be_visible()
+    expect(page.get_by_role("button", name="Replay to")).to_have_text(["Replay to billing"])
+
+
+def open_an_unusable_request(page: Page, count: int) -> None:
+    visit(page, "Dead letters")
+    links = page.get_by_role("link", name="unusable request")
+    expect(links).to_have_count(count)
+    links.first.click()
+
+
+def an_unusable_request_is_kept(page: Page, dev: Dev) -> None:
+    for order_id in "order_1", "order_2", "order_3":
+        dev.unusable_order(order_id)
+    open_an_unusable_request(page, 3)
+    click(page, "Ingest again")
+    expect(page.get_by_text("it is still unusable")).to_be_visible()
+
+
+def it_is_ingested_once_mended(page: Page, shoot: Callable[[str], None]) -> None:
+    open_an_unusable_request(page, 3)
+    click(page, "Ingest again")
+    expect(page.locator(".heading .badge")).to_have_text("ingested")
+    shoot("Ingested")
+    page.get_by_role("link", name="Show in Events").click()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("order.paid.*order_3.*relayed")])
+    open_an_unusable_request(page, 2)
+    click(page, "Ingest all from shop")
+    expect(page.get_by_text("Stored 2 events.")).to_be_visible()
+
+
 def the_second_token_only_looks(page: Page) -> None:
     visit(page, "Endpoints")
     click(page, "Sign out")
@@ -191,7 +260,7 @@ def main() -> None:
     expect.set_options(timeout=30_000)
     with (
         scratch("console") as directory,
-        Dev(directory) as dev,
+        Dev(directory, "wrong") as dev,
         ThreadingHTTPServer(("127.0.0.1", 0), Service) as service,
         sync_playwright() as playwright,
     ):
@@ -227,10 +296,19 @@ def main() -> None:
         the_rest_are_replayed_at_once(page)
         the_tail_is_live(page, dev)
         a_replay_keeps_to_what_is_shown(page, dev, service.server_port)
+        a_deleted_endpoint_has_no_open_failures(page)
+        an_unusable_request_is_kept(page, dev)
+        shoot("Unusable")
         the_second_token_only_looks(page)
+        page.goto("about:blank")
+        dev.terminate()
+        with Dev(directory, "kind") as mended:
+            origin = f"http://127.0.0.1:{mended.port}/"
+            page.goto(mended.link())
+            it_is_ingested_once_mended(page, shoot)
+            mended.terminate()
         require(not faults, f"the browser met {faults}")
         service.shutdown()
-        dev.terminate()
     print("a wrong secret was explained, and a failed delivery was found and replayed")
 
 

@@ -6,10 +6,10 @@ import { clock, words } from "./format.js";
 import { icon } from "./icons.js";
 
 const TONES = {
-  good: ["delivered", "completed", "healthy", "enabled", "done"],
-  info: ["relayed", "running", "recovering"],
+  good: ["delivered", "completed", "healthy", "enabled", "done", "ingested"],
+  info: ["relayed", "running", "recovering", "replaying"],
   warn: ["pending", "processing", "received", "paused", "retrying"],
-  bad: ["failed", "failing", "breaker_open", "undecryptable"],
+  bad: ["failed", "open", "failing", "breaker_open", "undecryptable"],
 };
 
 export const toneOf = (status) => Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "plain";

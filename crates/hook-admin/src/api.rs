@@ -1,7 +1,7 @@
 //! The JSON API. A route is added together with its part of the OpenAPI document, and every one
 //! is behind the token.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -28,15 +28,19 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     Error, Shared,
+    listener::Proof,
     model::{EventStatus, Problem},
 };
 
 mod bodies;
 mod endpoints;
+mod letters;
 mod looking;
 mod replays;
 
 const BASE: &str = "/api/v1";
+/// How long an answer from the index waits for news from Kafka.
+const NEWS_WAIT: Duration = Duration::from_secs(2);
 
 type App = State<Arc<Shared>>;
 type Answer<T> = Result<Json<T>, Error>;
@@ -62,11 +66,12 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
         .routes(routes!(looking::events))
         .routes(routes!(looking::event))
         .routes(routes!(looking::rejections))
-        .routes(routes!(looking::dead_letters))
+        .routes(routes!(letters::list))
+        .routes(routes!(letters::body))
+        .routes(routes!(letters::ingest))
         .routes(routes!(looking::catalog))
         .routes(routes!(looking::sources))
         .routes(routes!(bodies::envelope))
-        .routes(routes!(bodies::dead_letter))
         .routes(routes!(bodies::stream))
         .routes(routes!(endpoints::list))
         .routes(routes!(
@@ -148,6 +153,7 @@ async fn authorize(
         (false, true) => Access::ReadOnly,
         (false, false) => return Err(Error::Unauthorized),
     };
+    request.extensions().get().into_iter().for_each(Proof::give);
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let acts = method != Method::GET && path.strip_prefix(BASE) != Some("/replays/preview");
     if acts && access == Access::ReadOnly {
@@ -239,6 +245,13 @@ impl Shared {
         let shared = self.clone();
         let done = self.tasks.spawn_blocking(move || work(&shared)).await;
         done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
+    /// Gives `news` a short time, and none while Kafka is away.
+    async fn briefly(&self, news: impl Future) {
+        if !self.cluster.is_away() {
+            let _ = tokio::time::timeout(NEWS_WAIT, news).await;
+        }
     }
 
     async fn look<T: Send + 'static>(

@@ -38,7 +38,7 @@ impl From<hook_deliver::Invalid> for Error {
 
 impl Error {
     /// The reply's status and error code.
-    pub(crate) fn classify(&self) -> (StatusCode, &'static str) {
+    pub fn classify(&self) -> (StatusCode, &'static str) {
         use hook_deliver::Error as Deliver;
         match self {
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "unauthorized"),

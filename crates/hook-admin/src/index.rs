@@ -47,6 +47,8 @@ pub struct Index {
     damaged: AtomicBool,
     pub state: Mutex<IndexState>,
     pub relay_lag: AtomicI64,
+    /// The sum of its positions in the dead letter topic.
+    pub letters_read: AtomicI64,
 }
 
 impl Index {
@@ -61,6 +63,7 @@ impl Index {
                 ..IndexState::default()
             }),
             relay_lag: AtomicI64::new(0),
+            letters_read: AtomicI64::new(0),
         })
     }
 

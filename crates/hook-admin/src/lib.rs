@@ -2,25 +2,28 @@
 //!
 //! Nothing else depends on it: it reads the topics, and acts only by writing to them.
 
-use std::{collections::HashMap, fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
-use axum::serve::Listener;
 use hook_deliver::{Catalog, Sender, Topics, replay::Replay};
 use hook_kafka::Cluster;
+use hook_serve::{Sources, tls};
 use parking_lot::Mutex;
 use secrecy::SecretString;
-use tokio::sync::Semaphore;
+use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 mod api;
 mod console;
 mod error;
 mod index;
+mod listener;
 mod metrics;
 pub mod model;
+pub mod work;
 
 pub use error::Error;
 use index::{Index, follow::Follower};
+use work::letters::Existing;
 
 /// For requests under way, and for replays to record that they were cut short.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,6 +48,10 @@ struct Shared {
     topics: Topics,
     index: Index,
     sources: Mutex<Vec<model::Source>>,
+    /// For ingesting again.
+    definitions: Mutex<Arc<Sources>>,
+    /// As the catalog last had them, so that the index can answer while Kafka is away.
+    endpoints: Mutex<Existing>,
     /// Opened when it is first needed, since Kafka need not be up at the start.
     catalog: Mutex<Option<Catalog>>,
     sender: Sender,
@@ -73,6 +80,8 @@ impl Admin {
             sender: Sender::new(deliver.clone()),
             cluster: cluster.clone(),
             sources: Mutex::default(),
+            definitions: Mutex::new(Arc::new(Sources::new([], 0))),
+            endpoints: Mutex::default(),
             catalog: Mutex::default(),
             queueing: Mutex::default(),
             streams: Arc::new(Semaphore::new(16)),
@@ -88,7 +97,7 @@ impl Admin {
     }
 
     /// Returns once it is told to stop, or if the index's thread dies.
-    pub async fn run(self, listener: impl Listener<Addr: Debug>) {
+    pub async fn run(self, tcp: TcpListener, tls: Option<tls::Acceptor>) {
         let shared = self.0;
         let followed = shared.clone();
         let follower = shared.tasks.spawn_blocking(move || {
@@ -111,11 +120,9 @@ impl Admin {
         });
         let routes = api::router(&shared).fallback(console::serve);
         let routes = routes.layer(axum::middleware::map_response(console::harden));
-        let server = axum::serve(listener, routes);
-        let server = server.with_graceful_shutdown(shared.stop.clone().cancelled_owned());
-        shared.tasks.spawn(server.into_future());
         tokio::select! {
             ended = follower => ended.expect("the index's thread has died"),
+            () = listener::accept(tcp, tls, routes, &shared) => {}
             () = shared.stop.cancelled() => {}
         }
         shared.tasks.close();
@@ -133,5 +140,9 @@ impl Admin {
 
     pub fn set_sources(&self, sources: Vec<model::Source>) {
         *self.0.sources.lock() = sources;
+    }
+
+    pub fn set_definitions(&self, definitions: Sources) {
+        *self.0.definitions.lock() = Arc::new(definitions);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hook_deliver::{
     Options, Origin, Pause,
     records::{Delivery, EndpointHealth, Status},
-    replay::{Item, Progress, Replay, Selection},
+    replay::{Item, Progress, Replay, Selection, State},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -94,11 +94,30 @@ pub struct Story {
     pub core_replays: Vec<String>,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StreamQuery {
+    pub source: Option<String>,
+    /// `core`, `dlq` or a source's name, for its every record. Without it, the events of core.
+    pub topic: Option<String>,
+    /// How many of the latest to give first: at most 100, and by default none.
+    pub last: Option<u32>,
+    /// Give all that the topic holds first.
+    pub from_beginning: Option<bool>,
+    /// `false` ends the stream at the end of the topic.
+    pub follow: Option<bool>,
+}
+
 /// One line of the live stream.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Streamed {
-    /// The envelope's text, unchanged.
+    /// The envelope's text, unchanged. With `topic`, it may be any record's.
     pub envelope: String,
+    /// If the record is one, its header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub dead_letter: Option<relay_core::dead_letter::DeadLetter>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
@@ -124,13 +143,15 @@ pub struct Rejection {
     pub similar: i64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct DeadLetterQuery {
+    /// A letter's id, or an event's.
+    pub id: Option<String>,
     pub source: Option<String>,
     pub endpoint: Option<String>,
-    /// Also those that a replay has since delivered, or is delivering.
+    /// Also those whose `state` is not `open`.
     pub all: Option<bool>,
     pub since: Option<Timestamp>,
     pub cursor: Option<String>,
@@ -148,8 +169,51 @@ pub struct DeadLetter {
     pub source: Option<String>,
     #[serde(rename = "type")]
     pub event_type: Option<String>,
+    /// Of the event, if it holds one.
+    pub dedup_key: Option<String>,
     /// The latest status of that delivery.
     pub status: Option<Status>,
+    pub state: LetterState,
+}
+
+/// What has become of a dead letter since. Only an open one asks for anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LetterState {
+    Open,
+    Replaying,
+    Delivered,
+    /// The endpoint's filter left its replay out.
+    Filtered,
+    /// A later letter has taken its place.
+    FailedAgain,
+    /// Its endpoint was deleted, or is not in these settings.
+    NoEndpoint,
+    Ingested,
+}
+
+/// Which unusable requests to ingest again. Each must meet every condition.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct IngestRequest {
+    /// Of dead letters; with none, all.
+    pub ids: Vec<String>,
+    pub source: Option<String>,
+    pub since: Option<Timestamp>,
+    /// Pass over those that were ingested before.
+    pub only_open: bool,
+    /// Store nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Ingested {
+    /// The dead letter's.
+    pub id: String,
+    /// The ids of the events that it gave.
+    pub events: Vec<String>,
+    /// Why it, or part of it, gave none.
+    pub error: Option<String>,
 }
 
 /// A source and type that has been seen.
@@ -193,6 +257,9 @@ pub struct AdminState {
     /// Of the token that asked.
     pub read_only: bool,
     pub kafka_reachable: bool,
+    /// Which installation it serves: `KAFKA_BROKERS` and `kafka.topic_prefix`.
+    pub brokers: String,
+    pub topic_prefix: String,
     pub index: IndexState,
 }
 
@@ -207,8 +274,10 @@ pub struct Overview {
     pub relay_lag: i64,
     /// Records in the spools, as far as the replicas could tell Kafka.
     pub spool: i64,
-    /// Deliveries whose latest status is `failed`.
+    /// Deliveries whose latest status is `failed`, at endpoints that exist.
     pub failed: i64,
+    /// The same at those that were deleted, or are not in the admin's settings.
+    pub failed_without_endpoint: i64,
 }
 
 impl Overview {
@@ -272,6 +341,8 @@ pub struct ReplayRequest {
     pub selection: Map<String, Value>,
     /// Another URL for this replay alone. It needs exactly one endpoint.
     pub to: Option<String>,
+    /// Who asks, for the record; by default `admin`. It is not authenticated.
+    pub by: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -279,8 +350,10 @@ pub struct Preview {
     pub total: usize,
     /// By endpoint; `core` stands for the topic.
     pub targets: BTreeMap<String, usize>,
-    /// The oldest 100.
+    /// Oldest first.
     pub sample: Vec<Item>,
+    /// Of the targets that are paused.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -290,6 +363,20 @@ pub struct ReplayState {
     pub progress: Progress,
     /// Nothing more will come of it.
     pub finished: bool,
+    /// Only at its start: of the targets that are paused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+impl ReplayState {
+    pub fn new(replay: Replay, progress: Progress) -> Self {
+        Self {
+            finished: replay.state == State::Cancelled || replay.is_done(progress),
+            warnings: Vec::new(),
+            replay,
+            progress,
+        }
+    }
 }
 
 /// The name of a unit variant, as in JSON.

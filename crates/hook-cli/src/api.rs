@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use hook_admin::model::{Page, Problem};
+use hook_admin::model::{AdminState, Page, Problem};
 use http::{Method, StatusCode, header::CONTENT_TYPE};
 use reqwest::{Client, RequestBuilder, Response, redirect};
 use secrecy::{ExposeSecret, SecretString};
@@ -17,6 +17,10 @@ use crate::{
     terminal::printable,
 };
 
+mod way;
+
+pub use way::{Choice, wait};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Planning a replay reads whole topics.
 const READ_TIMEOUT: Duration = Duration::from_secs(600);
@@ -26,7 +30,27 @@ const MAX_PAGE: usize = 500;
 pub struct Flags {
     /// The admin to ask, with the token in HOOK_ADMIN__TOKEN or HOOK_ADMIN__READ_TOKEN
     #[arg(long, global = true, value_name = "URL")]
-    pub admin_url: Option<Url>,
+    admin_url: Option<Url>,
+}
+
+impl Flags {
+    fn join_dev(&self, settings: &mut Settings) {
+        // The token of `hook dev` must not be sent anywhere else.
+        if self.admin_url.is_none() {
+            dev::join_running(settings);
+        }
+    }
+}
+
+fn warn_if_behind(state: &AdminState) {
+    if !state.kafka_reachable {
+        eprintln!("warning: the admin cannot reach Kafka, so results may be old");
+    } else if state.index.catching_up {
+        let left = state.index.behind;
+        eprintln!(
+            "warning: the index is being built, with {left} records to go, so results are partial"
+        );
+    }
 }
 
 /// An answer other than success.
@@ -48,6 +72,13 @@ impl Refusal {
     }
 }
 
+/// So that a command ends the same way without an admin.
+impl From<hook_admin::Error> for Refusal {
+    fn from(error: hook_admin::Error) -> Self {
+        Self(error.classify().0, error.to_string())
+    }
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&printable(&self.1))
@@ -63,14 +94,18 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn find(flags: &Flags, mut settings: Settings) -> Result<Self> {
-        // The token of `hook dev` must not be sent anywhere else.
-        if flags.admin_url.is_none() {
-            dev::join_running(&mut settings);
-        }
-        let admin = settings.admin;
+    /// Warns if its answers will be partial or old.
+    pub async fn find(flags: &Flags, mut settings: Settings) -> Result<Self> {
+        flags.join_dev(&mut settings);
+        let api = Self::new(flags, &settings)?;
+        warn_if_behind(&api.state().await?);
+        Ok(api)
+    }
+
+    fn new(flags: &Flags, settings: &Settings) -> Result<Self> {
+        let admin = &settings.admin;
         let mut client = Client::builder().redirect(redirect::Policy::none());
-        let base: Url = match (&flags.admin_url, admin.url) {
+        let base: Url = match (&flags.admin_url, &admin.url) {
             (Some(url), _) => url.clone(),
             (None, Some(url)) => url.parse()?,
             (None, None) if admin.tls.is_some() => {
@@ -89,7 +124,7 @@ impl Api {
                 mistake("--admin-url must start with http:// or https://".to_owned()).into(),
             );
         }
-        let token = admin.base.token.or(admin.base.read_token);
+        let token = admin.base.token.clone().or(admin.base.read_token.clone());
         Ok(Self {
             token: token
                 .ok_or_else(|| mistake(format!("set {ADMIN_TOKEN}, or start `hook dev`")))?,
@@ -99,6 +134,10 @@ impl Api {
                 .build()?,
             base,
         })
+    }
+
+    pub async fn state(&self) -> Result<AdminState> {
+        self.get(&["status"], &()).await
     }
 
     fn request(
@@ -163,8 +202,18 @@ impl Api {
         path: &[&str],
         body: &impl Serialize,
     ) -> Result<T> {
+        self.send_with(method, path, &(), body).await
+    }
+
+    pub async fn send_with<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &impl Serialize,
+        body: &impl Serialize,
+    ) -> Result<T> {
         let request = self
-            .request(method, path, &())?
+            .request(method, path, query)?
             .header(CONTENT_TYPE, "application/json");
         decode(self.answer(request.body(serde_json::to_vec(body)?)).await?).await
     }

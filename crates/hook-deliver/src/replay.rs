@@ -3,9 +3,14 @@
 //! A replay copies envelopes into a queue topic, each with the endpoint that it is for, so it
 //! reaches no other. There they are deliveries like any, with the same event id and a new budget.
 
-use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::ControlFlow,
+    slice,
+    time::Duration,
+};
 
-use hook_kafka::{Cluster, Partition, Reader, Start, TopicSpec};
+use hook_kafka::{Cluster, Partition, Reader, Start, TopicSpec, Writer};
 use jiff::Timestamp;
 use relay_core::{
     dead_letter,
@@ -16,7 +21,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Catalog, Error, Invalid, Topics, new_id, now,
-    records::{Delivery, Status, VERSION, to_json},
+    records::{Status, VERSION, to_json},
     topics::{scan, write},
 };
 
@@ -26,6 +31,7 @@ mod statuses;
 
 pub use redirect::Redirect;
 pub use select::{Item, Plan, Selection, plan};
+pub use statuses::statuses_since;
 
 /// On a replayed record. Its value is the replay's id.
 pub const HEADER: &str = "hook_replay";
@@ -112,7 +118,7 @@ impl Replay {
             false => catalog.topics.replay_queue.clone(),
         };
         let mut flush = |batch: &mut Vec<Record>| {
-            write_counted(catalog, &topic, batch)?;
+            write_counted(&cluster, catalog.writer()?, &topic, batch)?;
             self.queued += batch.drain(..).len() as u64;
             catalog.refresh()?;
             if on_progress(self.queued).is_break() || catalog.cancelled_replays().contains(&id) {
@@ -157,45 +163,30 @@ impl Replay {
             && (self.selection.into_core || progress.settled() >= self.queued)
     }
 
-    /// The delivery that an attempt record holds, if it is this replay's.
-    fn delivery_in(&self, record: Option<&[u8]>) -> Option<Delivery> {
-        let delivery = serde_json::from_slice::<Delivery>(record?).ok();
-        delivery.filter(|delivery| delivery.replay.as_ref() == Some(&self.id))
-    }
-
-    fn read_progress(&self, catalog: &Catalog) -> Result<Progress, Error> {
-        let mut progress = Progress::default();
-        scan(
-            &catalog.cluster,
-            &catalog.topics.attempts,
-            Some(self.timestamp),
-            |message| {
-                if let Some(delivery) = self.delivery_in(message.value()) {
-                    progress.count(&delivery);
-                }
-                Ok(())
-            },
-        )?;
-        Ok(progress)
-    }
-
     fn store(&self, catalog: &mut Catalog) -> Result<(), Error> {
-        let topic = catalog.topics.replays.clone();
-        write_counted(
-            catalog,
+        let (cluster, topic) = (catalog.cluster.clone(), catalog.topics.replays.clone());
+        let record = Record::new(self.id.clone(), to_json(self));
+        Ok(write_counted(
+            &cluster,
+            catalog.writer()?,
             &topic,
-            &[Record::new(self.id.clone(), to_json(self))],
-        )
+            &[record],
+        )?)
     }
 }
 
-/// The embedded broker would drop old records in silence.
-fn write_counted(catalog: &mut Catalog, topic: &TopicSpec, batch: &[Record]) -> Result<(), Error> {
-    let embedded = catalog.cluster.embedded_broker();
+/// [`write`], unless the embedded broker would drop old records in silence to make room.
+pub fn write_counted(
+    cluster: &Cluster,
+    writer: &Writer,
+    topic: &TopicSpec,
+    batch: &[Record],
+) -> Result<(), hook_kafka::Error> {
+    let embedded = cluster.embedded_broker();
     if embedded.is_some_and(|broker| !broker.capacity().reserve(batch)) {
-        return Err(hook_kafka::Error::EmbeddedFull(topic.name.clone()).into());
+        return Err(hook_kafka::Error::EmbeddedFull(topic.name.clone()));
     }
-    Ok(write(catalog.writer()?, topic, batch)?)
+    write(writer, topic, batch)
 }
 
 /// Gives each item its record. Dead letters come before core, whose events are newer.
@@ -238,23 +229,76 @@ pub fn list(cluster: &Cluster, topics: &Topics) -> Result<Vec<Replay>, Error> {
     Ok(latest.into_values().collect())
 }
 
+/// The progress of each, from the attempt records since the oldest began.
+pub fn read_progress(catalog: &Catalog, replays: &[Replay]) -> Result<Vec<Progress>, Error> {
+    let mut all = vec![Progress::default(); replays.len()];
+    let delivering = replays
+        .iter()
+        .zip(&mut all)
+        .filter(|(replay, _)| !replay.selection.into_core);
+    let mut open: HashMap<_, _> = delivering.map(|entry| (&*entry.0.id, entry)).collect();
+    let Some(since) = open.values().map(|(replay, _)| replay.timestamp).min() else {
+        return Ok(all);
+    };
+    let read = scan(
+        &catalog.cluster,
+        &catalog.topics.attempts,
+        Some(since),
+        |message| {
+            if let Some((id, status)) = step_of(message.value())
+                && let Some((replay, progress)) = open.get_mut(id)
+            {
+                progress.count(status);
+                if replay.is_done(**progress) {
+                    open.remove(id);
+                }
+            }
+            if open.is_empty() {
+                Err(hook_kafka::Error::Stopped)
+            } else {
+                Ok(())
+            }
+        },
+    );
+    match read {
+        Ok(()) | Err(hook_kafka::Error::Stopped) => Ok(all),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The replay and the status of an attempt record, if a replay made it.
+fn step_of(record: Option<&[u8]>) -> Option<(&str, Status)> {
+    #[derive(Deserialize)]
+    struct Step<'a> {
+        #[serde(borrow)]
+        replay: Option<&'a str>,
+        status: Status,
+    }
+    let Step { replay, status } = serde_json::from_slice(record?).ok()?;
+    Some((replay?, status))
+}
+
 /// Ends the replay's deliveries that have not been made. What went into core stays there.
 /// A caller that knows its `progress` saves reading the attempt records.
 pub fn cancel(
     catalog: &mut Catalog,
     id: &str,
     progress: Option<Progress>,
-) -> Result<Replay, Error> {
+) -> Result<(Replay, Progress), Error> {
     let mut replays = list(&catalog.cluster, &catalog.topics)?.into_iter();
     let found = replays.find(|replay| replay.id == id);
     let mut replay = found.ok_or_else(|| Error::NoSuchReplay(id.to_owned()))?;
-    if replay.is_done(progress.map_or_else(|| replay.read_progress(catalog), Ok)?) {
+    let progress = match progress {
+        Some(known) => known,
+        None => read_progress(catalog, slice::from_ref(&replay))?[0],
+    };
+    if replay.is_done(progress) {
         return Err(Error::ReplayFinished(replay.id));
     }
     catalog.note_cancelled(id)?;
     replay.state = State::Cancelled;
     replay.store(catalog)?;
-    Ok(replay)
+    Ok((replay, progress))
 }
 
 /// How a replay's deliveries have ended so far.
@@ -267,8 +311,8 @@ pub struct Progress {
 
 impl Progress {
     /// Counts one record of the replay. Each delivery ends exactly once.
-    pub fn count(&mut self, delivery: &Delivery) {
-        match delivery.status {
+    fn count(&mut self, status: Status) {
+        match status {
             Status::Completed => self.completed += 1,
             Status::Failed => self.failed += 1,
             Status::Cancelled => self.cancelled += 1,
@@ -282,27 +326,30 @@ impl Progress {
 }
 
 /// Follows the attempt records from the moment that it is opened.
-pub struct Watch {
-    reader: Reader,
-    pub progress: Progress,
-}
+pub struct Watch(Reader);
 
 impl Watch {
     /// Comes between [`Replay::start`] and [`Replay::queue`].
-    pub fn open(cluster: &Cluster, topics: &Topics) -> Result<Self, Error> {
-        let partitions = cluster.partitions_of(&topics.attempts.name)?;
+    pub fn open(catalog: &Catalog) -> Result<Self, Error> {
+        let cluster = &catalog.cluster;
+        let partitions = cluster.partitions_of(&catalog.topics.attempts.name)?;
         let ends = cluster.end_offsets(&partitions)?.into_iter().map(Start::At);
-        Ok(Self {
-            reader: Reader::open(cluster, partitions.iter().zip(ends))?,
-            progress: Progress::default(),
-        })
+        Ok(Self(Reader::open(cluster, partitions.iter().zip(ends))?))
     }
 
     /// Counts the next record, if one comes within `timeout` and is the replay's.
-    pub fn poll(&mut self, replay: &Replay, timeout: Duration) -> Result<Option<Delivery>, Error> {
-        let message = self.reader.poll(timeout)?;
-        let delivery = message.and_then(|message| replay.delivery_in(message.value()));
-        delivery.iter().for_each(|found| self.progress.count(found));
-        Ok(delivery)
+    pub fn poll(
+        &self,
+        replay: &Replay,
+        progress: &mut Progress,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        if let Some(message) = self.0.poll(timeout)?
+            && let Some((id, status)) = step_of(message.value())
+            && id == replay.id
+        {
+            progress.count(status);
+        }
+        Ok(())
     }
 }

@@ -18,8 +18,10 @@ export function bodyCard(title, url) {
   return holder;
 }
 
-function summary({ event, deliveries }) {
+function summary({ event, deliveries }, names) {
   const failure = ([name]) => {
+    if (names && !names.includes(name))
+      return notice("plain", `Delivery to ${name} failed, and that endpoint is gone.`);
     const reason = deliveries.findLast((delivery) => delivery.endpoint === name && delivery.reason)?.reason;
     const replay = () => startReplay({ selection: { ids: [event.id], endpoints: [name] } });
     const title = h("strong", "Delivery to ", h("a", { href: link("endpoints", name) }, name), " failed. ");
@@ -52,10 +54,19 @@ function details(story) {
 
 export async function event({ main, name, every }) {
   const [top, left] = [h("div.stack"), h("div.stack")];
-  const parts = [redrawing(top, summary), redrawing(left, details)];
+  const [showTop, showLeft] = [redrawing(top, (data) => summary(...data)), redrawing(left, details)];
+  let names;
+  // The story needs only the index, so it does not wait for what needs Kafka.
+  get("endpoints").then(
+    (endpoints) => {
+      names = endpoints.map((endpoint) => endpoint.name);
+    },
+    () => {},
+  );
   await every(1000, async () => {
     const story = await get(path`events/${name}`);
-    for (const show of parts) show(story);
+    showTop([story, names]);
+    showLeft(story);
   });
   fill(main, top, h("div.split", left, bodyCard("Envelope", path`events/${name}/envelope`)));
 }

@@ -12,8 +12,8 @@ const PERIODS = [
   ["168", "Last 7 days"],
 ];
 
-function attention({ failed, start }, rejection) {
-  const open = (view, text) => h("a.button", { href: link(view) }, text);
+function attention({ failed, failed_without_endpoint: orphans, start }, rejection) {
+  const open = (view, text, query) => h("a.button", { href: link(view, null, query) }, text);
   const isRecent = rejection && Date.parse(rejection.timestamp) >= Date.parse(start);
   return [
     isRecent &&
@@ -27,6 +27,12 @@ function attention({ failed, start }, rejection) {
         "bad",
         h("strong", `${plural(failed, "delivery has", "deliveries have")} failed`),
         open("dead-letters", "Review and replay"),
+      ),
+    orphans > 0 &&
+      notice(
+        "plain",
+        `${plural(orphans, "delivery", "deliveries")} failed at endpoints that are gone.`,
+        open("dead-letters", "Show", { all: true }),
       ),
   ];
 }

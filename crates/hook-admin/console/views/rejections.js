@@ -25,7 +25,7 @@ const ADVICE = new Map(
     forbidden:
       "If the address is the provider's, add it to the source's allow_ips. Behind a proxy, set serve.trusted_proxies.",
     too_large: "Raise serve.max_body.",
-    bad_request: "The request is among the dead letters, and hook dlq ingest takes it in once the cause is mended.",
+    bad_request: "The request is among the dead letters, where it can be ingested again once the cause is mended.",
     not_stored: "Run hook check, which tests Kafka and the spool.",
   }),
 );

@@ -18,7 +18,9 @@ async function sendEach(path, requests) {
 }
 
 export async function startReplay(...requests) {
-  const total = (await sendEach("replays", requests)).reduce((sum, replay) => sum + replay.total, 0);
+  const started = await sendEach("replays", requests);
+  for (const warning of started.flatMap((replay) => replay.warnings ?? [])) toast("warn", warning);
+  const total = started.reduce((sum, replay) => sum + replay.total, 0);
   toast("good", `Replaying ${plural(total, "delivery", "deliveries")}`);
   if (total > 1) go(link("replays"));
 }
@@ -49,7 +51,7 @@ export async function replayDialog(conditions, chosen = []) {
   ];
   const target = select({ onchange: () => preview() }, targets, conditions.endpoints?.[0]);
   const to = h("input", { type: "url", placeholder: "https://" });
-  const outcome = h("div", { role: "status" });
+  const outcome = h("div.stack", { role: "status" });
   const selections = () => {
     const asked = target.value;
     if (asked === CORE) return [{ ...whole, endpoints: [], into_core: true }];
@@ -84,7 +86,8 @@ export async function replayDialog(conditions, chosen = []) {
     const text = counts.length
       ? `This sends ${counts.join(", ")}.`
       : "Nothing would be sent there. Choose another target.";
-    fill(outcome, notice(counts.length ? "info" : "warn", text));
+    const warnings = found.flatMap((part) => part.warnings).map((warning) => notice("warn", warning));
+    fill(outcome, notice(counts.length ? "info" : "warn", text), warnings);
     proceed.disabled = !counts.length;
   }
   preview();

@@ -17,6 +17,7 @@ use crate::{
     Error, Shared,
     index::summaries::{Vitals, vitals},
     model::{Endpoint, EndpointChange, Rotation},
+    work::letters::Existing,
 };
 
 /// Who asked, in the records of pauses and replays.
@@ -39,9 +40,15 @@ impl Shared {
                 None => Catalog::open(&shared.cluster, shared.deliver.clone())?,
             };
             catalog.catch_up()?;
+            *shared.endpoints.lock() = Existing::of(&catalog);
             work(slot.insert(catalog))
         });
         done.await
+    }
+
+    pub(super) async fn existing(self: &Arc<Self>) -> Existing {
+        self.briefly(self.with_catalog(|_| Ok(()))).await;
+        self.endpoints.lock().clone()
     }
 
     async fn describe(self: &Arc<Self>, entries: Vec<Entry>) -> Vec<Endpoint> {

@@ -1,4 +1,4 @@
-//! The calls that read only the index.
+//! The calls that answer from the index.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,8 +15,7 @@ use crate::{
     Error,
     index::{lists, search::search, story::story, summaries},
     model::{
-        AdminState, DeadLetter, DeadLetterQuery, Event, EventQuery, Kind, ListQuery, Overview,
-        Page, Rejection, Source, Story,
+        AdminState, Event, EventQuery, Kind, ListQuery, Overview, Page, Rejection, Source, Story,
     },
 };
 
@@ -27,6 +26,8 @@ pub async fn status(State(shared): App, Extension(access): Extension<Access>) ->
         version: env!("CARGO_PKG_VERSION").to_owned(),
         read_only: access == Access::ReadOnly,
         kafka_reachable: !shared.cluster.is_away(),
+        brokers: shared.cluster.settings().brokers.clone(),
+        topic_prefix: shared.cluster.names().prefix().to_owned(),
         index: *shared.index.state.lock(),
     })
 }
@@ -44,9 +45,10 @@ pub struct Period {
 pub async fn overview(State(shared): App, Asked(period): Asked<Period>) -> Answer<Overview> {
     let hours = Some(period.hours.unwrap_or(1)).filter(|hours| (1..=720).contains(hours));
     let hours = hours.ok_or_else(|| Error::Invalid("hours: must be from 1 to 720".to_owned()))?;
+    let endpoints = shared.existing().await;
     let lag = shared.index.relay_lag.load(Relaxed);
     shared
-        .look(move |index| summaries::overview(index, Timestamp::now(), hours, lag))
+        .look(move |index| summaries::overview(index, Timestamp::now(), hours, lag, &endpoints))
         .await
 }
 
@@ -70,17 +72,6 @@ pub async fn rejections(
 ) -> Answer<Page<Rejection>> {
     shared
         .look(move |index| lists::rejections(index, &query))
-        .await
-}
-
-/// The dead letters
-#[utoipa::path(get, path = "/dead-letters", params(DeadLetterQuery), responses((status = OK, body = Page<DeadLetter>)))]
-pub async fn dead_letters(
-    State(shared): App,
-    Asked(query): Asked<DeadLetterQuery>,
-) -> Answer<Page<DeadLetter>> {
-    shared
-        .look(move |index| lists::dead_letters(index, &query))
         .await
 }
 

@@ -1,6 +1,6 @@
 //! The calls that replay events.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{ops::ControlFlow, sync::Arc};
 
 use axum::{
     Json,
@@ -8,32 +8,46 @@ use axum::{
 };
 use hook_deliver::{
     Catalog,
-    replay::{self, Plan, Redirect, Replay, Selection},
+    replay::{self, Redirect, Replay, Selection},
 };
+use serde::Deserialize;
 use tokio::sync::OwnedSemaphorePermit;
+use utoipa::IntoParams;
 
-use super::{Answer, App, Given, endpoints::ACTOR, overlay};
+use super::{Answer, App, Asked, Given, endpoints::ACTOR, overlay};
 use crate::{
     Error, Shared,
     index::{story::story, summaries},
     model::{Preview, ReplayRequest, ReplayState},
+    work::replay::Planned,
 };
 
-const SAMPLE: usize = 100;
+const MAX_NAME: usize = 256;
 
-/// A plan reads whole topics, so it has a catalog of its own and holds up no other call.
-struct Planned {
-    catalog: Catalog,
-    plan: Plan,
-    redirect: Option<Redirect>,
-    _turn: OwnedSemaphorePermit,
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Extent {
+    /// List them all, and not only 100.
+    all: Option<bool>,
+}
+
+impl Extent {
+    fn limit(&self) -> u32 {
+        if self.all == Some(true) {
+            u32::MAX
+        } else {
+            100
+        }
+    }
 }
 
 impl Shared {
-    fn plan(&self, request: ReplayRequest) -> Result<Planned, Error> {
+    /// A plan reads whole topics, so it has a catalog of its own and holds up no other call.
+    fn plan(&self, request: ReplayRequest) -> Result<(Planned, OwnedSemaphorePermit), Error> {
         let mut selection = overlay(&Selection::default(), request.selection)?;
         let redirect = request.to.as_deref().map(Redirect::guarded).transpose()?;
-        let _turn = self
+        let turn = self
             .plans
             .clone()
             .try_acquire_owned()
@@ -48,18 +62,12 @@ impl Shared {
             selection.since = selection.ids.iter().map(received).min().flatten();
         }
         let catalog = Catalog::open(&self.cluster, self.deliver.clone())?;
-        let plan = replay::plan(&catalog, selection)?;
-        Ok(Planned {
-            catalog,
-            plan,
-            redirect,
-            _turn,
-        })
+        Ok((Planned::new(catalog, selection, redirect)?, turn))
     }
 
     fn queue(&self, mut planned: Planned, mut replay: Replay) {
         let id = replay.id.clone();
-        let queued = replay.queue(&mut planned.catalog, &planned.plan, |count| {
+        let queued = planned.queue(&mut replay, |count| {
             self.queueing
                 .lock()
                 .entry(id.clone())
@@ -75,16 +83,14 @@ impl Shared {
                 replay = id,
                 "cannot queue a replay, so it is cancelled: {error}"
             );
-            replay.state = replay::State::Cancelled;
-            let _ = replay::cancel(&mut planned.catalog, &id, Some(Default::default()));
         }
         self.queueing.lock().insert(id, replay);
     }
 
     /// Newest first: the latest, or the one with this id.
-    fn replays(&self, id: Option<&str>) -> Result<Vec<ReplayState>, Error> {
+    fn replays(&self, id: Option<&str>, limit: u32) -> Result<Vec<ReplayState>, Error> {
         self.index.read(|index| {
-            let mut replays = summaries::replays(index, id)?;
+            let mut replays = summaries::replays(index, id, limit)?;
             let mut own = self.queueing.lock();
             for ended in replays
                 .iter()
@@ -110,7 +116,7 @@ impl Shared {
     async fn replay(self: &Arc<Self>, id: String) -> Answer<ReplayState> {
         let found = self.blocking(move |shared| {
             Ok(shared
-                .replays(Some(&id))?
+                .replays(Some(&id), 1)?
                 .pop()
                 .ok_or(hook_deliver::Error::NoSuchReplay(id))?)
         });
@@ -119,24 +125,18 @@ impl Shared {
 }
 
 /// What a replay would send. It changes nothing
-#[utoipa::path(post, path = "/replays/preview", request_body = ReplayRequest, responses((status = OK, body = Preview)))]
-pub async fn preview(State(shared): App, Given(request): Given<ReplayRequest>) -> Answer<Preview> {
-    let mut items = shared
-        .blocking(|shared| Ok(shared.plan(request)?.plan.items))
-        .await?;
-    let mut targets = BTreeMap::<String, usize>::new();
-    for item in &items {
-        *targets
-            .entry(item.endpoint.as_deref().unwrap_or("core").to_owned())
-            .or_default() += 1;
-    }
-    let total = items.len();
-    items.truncate(SAMPLE);
-    Ok(Json(Preview {
-        total,
-        targets,
-        sample: items,
-    }))
+#[utoipa::path(
+    post, path = "/replays/preview", params(Extent), request_body = ReplayRequest,
+    responses((status = OK, body = Preview))
+)]
+pub async fn preview(
+    State(shared): App,
+    Asked(extent): Asked<Extent>,
+    Given(request): Given<ReplayRequest>,
+) -> Answer<Preview> {
+    let made =
+        shared.blocking(move |shared| Ok(shared.plan(request)?.0.preview(extent.limit() as usize)));
+    made.await.map(Json)
 }
 
 /// Start a replay
@@ -145,39 +145,34 @@ pub async fn start(
     State(shared): App,
     Given(request): Given<ReplayRequest>,
 ) -> Answer<ReplayState> {
-    let started = shared.blocking(|shared| {
-        let mut planned = shared.plan(request)?;
-        if planned.plan.items.is_empty() {
-            return Err(Error::NotFound("nothing matches the selection".to_owned()));
-        }
-        let replay = Replay::start(
-            &mut planned.catalog,
-            &mut planned.plan,
-            planned.redirect.as_ref(),
-            ACTOR,
-        )?;
+    let by = request.by.clone().unwrap_or(ACTOR.to_owned());
+    if by.len() > MAX_NAME {
+        return Err(Error::Invalid(format!(
+            "by: must be at most {MAX_NAME} bytes"
+        )));
+    }
+    let started = shared.blocking(move |shared| {
+        let (mut planned, turn) = shared.plan(request)?;
+        let state = planned.start(&by)?;
+        let (queuer, replay) = (shared.clone(), state.replay.clone());
         shared
             .queueing
             .lock()
             .insert(replay.id.clone(), replay.clone());
-        let (queuer, queued) = (shared.clone(), replay.clone());
-        shared
-            .tasks
-            .spawn_blocking(move || queuer.queue(planned, queued));
-        Ok(ReplayState {
-            replay,
-            progress: Default::default(),
-            finished: false,
-        })
+        shared.tasks.spawn_blocking(move || {
+            queuer.queue(planned, replay);
+            drop(turn);
+        });
+        Ok(state)
     });
     started.await.map(Json)
 }
 
-/// The latest 100 replays, with their progress
-#[utoipa::path(get, path = "/replays", operation_id = "replays", responses((status = OK, body = Vec<ReplayState>)))]
-pub async fn list(State(shared): App) -> Answer<Vec<ReplayState>> {
+/// The latest replays, with their progress
+#[utoipa::path(get, path = "/replays", operation_id = "replays", params(Extent), responses((status = OK, body = Vec<ReplayState>)))]
+pub async fn list(State(shared): App, Asked(extent): Asked<Extent>) -> Answer<Vec<ReplayState>> {
     shared
-        .blocking(|shared| shared.replays(None))
+        .blocking(move |shared| shared.replays(None, extent.limit()))
         .await
         .map(Json)
 }
@@ -193,10 +188,8 @@ pub async fn show(State(shared): App, Path(id): Path<String>) -> Answer<ReplaySt
 pub async fn cancel(State(shared): App, Path(id): Path<String>) -> Answer<ReplayState> {
     let indexed = shared.replay(id.clone()).await;
     let progress = indexed.map(|state| state.progress).unwrap_or_default();
-    let replay = shared
-        .with_catalog(move |catalog| Ok(replay::cancel(catalog, &id, Some(progress))?))
-        .await?;
-    shared
-        .look(|index| summaries::progress(index, replay))
-        .await
+    let cancelled =
+        shared.with_catalog(move |catalog| Ok(replay::cancel(catalog, &id, Some(progress))?));
+    let (replay, progress) = cancelled.await?;
+    Ok(Json(ReplayState::new(replay, progress)))
 }

@@ -1,7 +1,7 @@
 //! The events of one transaction. They are gathered in memory, where an event's record in its
 //! source topic usually meets the one in core, and are written in the order of their keys.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map::Entry};
 
 use relay_core::{
     envelope::StoredEnvelope,
@@ -39,51 +39,31 @@ struct Row {
 
 #[derive(Default)]
 pub struct Batch {
-    /// By source, and then by type.
-    kinds: HashMap<String, HashMap<String, i64>>,
+    kinds: Kinds,
     rows: HashMap<Key, Row>,
 }
 
-impl Batch {
-    pub fn add(
-        &mut self,
-        connection: &Connection,
-        event: &StoredEnvelope<'_>,
-        sighting: Sighting,
-    ) -> Result<Key, Error> {
-        let key = Key(event.timestamp.as_millisecond(), hash(&event.id));
-        let kind = self.kind_of(connection, event, key)?;
-        let row = self.rows.entry(key).or_insert_with(|| {
-            let prefix = cooldown_key(&event.source, "");
-            let entity = event.cooldown_key.as_deref();
-            let is_derived = event.id.parse() == Ok(EventId::of(&event.dedup_key));
-            Row {
-                kind,
-                dedup_key: (*event.dedup_key).into(),
-                entity: entity.map(|key| key.strip_prefix(&prefix).unwrap_or(key).into()),
-                id: (!is_derived).then(|| (*event.id).into()),
-                copies: 0,
-                place: None,
-                core: None,
-            }
-        });
-        match sighting {
-            Sighting::Received(place) => (row.copies, row.place) = (row.copies + 1, Some(place)),
-            Sighting::InCore(place) => row.core = Some(place),
-            Sighting::Elsewhere => {}
-        }
-        Ok(key)
-    }
+/// By source: how its cooldown keys start, and the kind of each type.
+#[derive(Default)]
+struct Kinds(HashMap<String, (String, HashMap<String, i64>)>);
 
-    fn kind_of(
+impl Kinds {
+    fn of(
         &mut self,
         connection: &Connection,
         event: &StoredEnvelope<'_>,
         Key(time, hash): Key,
-    ) -> Result<i64, Error> {
+    ) -> Result<(i64, &str), Error> {
         let (source, name) = (&*event.source, &*event.event_type);
-        if let Some(id) = self.kinds.get(source).and_then(|types| types.get(name)) {
-            return Ok(*id);
+        if !self.0.contains_key(source) {
+            self.0.insert(
+                source.to_owned(),
+                (cooldown_key(source, ""), HashMap::new()),
+            );
+        }
+        let (prefix, types) = self.0.get_mut(source).expect("it was just inserted");
+        if let Some(id) = types.get(name) {
+            return Ok((*id, prefix));
         }
         let sql = "SELECT id FROM kinds WHERE source = ? AND type = ?";
         let id = match column(connection, sql, [source, name])?.pop() {
@@ -94,9 +74,42 @@ impl Batch {
                 connection.last_insert_rowid()
             }
         };
-        let types = self.kinds.entry(source.to_owned()).or_default();
         types.insert(name.to_owned(), id);
-        Ok(id)
+        Ok((id, prefix))
+    }
+}
+
+impl Batch {
+    pub fn add(
+        &mut self,
+        connection: &Connection,
+        event: &StoredEnvelope<'_>,
+        sighting: Sighting,
+    ) -> Result<Key, Error> {
+        let key = Key(event.timestamp.as_millisecond(), hash(&event.id));
+        let row = match self.rows.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let (kind, prefix) = self.kinds.of(connection, event, key)?;
+                let entity = event.cooldown_key.as_deref();
+                let is_derived = event.id.parse() == Ok(EventId::of(&event.dedup_key));
+                new.insert(Row {
+                    kind,
+                    dedup_key: (*event.dedup_key).into(),
+                    entity: entity.map(|key| key.strip_prefix(prefix).unwrap_or(key).into()),
+                    id: (!is_derived).then(|| (*event.id).into()),
+                    copies: 0,
+                    place: None,
+                    core: None,
+                })
+            }
+        };
+        match sighting {
+            Sighting::Received(place) => (row.copies, row.place) = (row.copies + 1, Some(place)),
+            Sighting::InCore(place) => row.core = Some(place),
+            Sighting::Elsewhere => {}
+        }
+        Ok(key)
     }
 
     pub fn write(&mut self, connection: &Connection, now: i64) -> Result<(), Error> {
@@ -167,7 +180,7 @@ impl Batch {
             let sql = "UPDATE kinds SET time = ?2, hash = ?3 WHERE id = ?1 AND time <= ?2";
             run(connection, sql, [kind, time, id])?;
         }
-        self.kinds.clear();
+        self.kinds = Kinds::default();
         slices::write(connection, terms, now)
     }
 }

@@ -132,6 +132,11 @@ impl Follower<'_> {
                 patience = (started.elapsed() * 10).clamp(COMMIT_AFTER.0, COMMIT_AFTER.1);
                 is_measured = false;
             }
+            let read = session.streams.iter().zip(session.positions()?);
+            let letters = read.filter(|(stream, _)| stream.holds == Holds::DeadLetters);
+            self.index
+                .letters_read
+                .store(letters.map(|(_, at)| at).sum(), Relaxed);
             if self.index.state.lock().catching_up {
                 self.publish(&session, session.streams.iter().map(|stream| stream.goal))?;
             } else if !is_measured && started >= next_measure && !self.cluster.is_away() {
@@ -215,11 +220,8 @@ impl Follower<'_> {
 
     /// Tells how far the index is from `ends`, and returns that.
     fn publish(&self, session: &Session, ends: impl Iterator<Item = i64>) -> Result<i64, Error> {
-        let positions = session.reader.positions(&session.partitions)?;
-        let positions = (session.streams.iter().zip(positions))
-            .map(|(stream, at)| stream.next.max(at.unwrap_or(0)));
         let (mut read, mut behind) = (-session.began_at, 0);
-        for (position, end) in positions.zip(ends) {
+        for (position, end) in session.positions()?.zip(ends) {
             read += position;
             behind += (end - position).max(0);
         }
@@ -279,6 +281,15 @@ impl Follower<'_> {
 }
 
 impl Session {
+    /// The next offset of each stream, past transaction markers too.
+    fn positions(&self) -> Result<impl Iterator<Item = i64>, Error> {
+        let positions = self
+            .streams
+            .iter()
+            .zip(self.reader.positions(&self.partitions)?);
+        Ok(positions.map(|(stream, at)| stream.next.max(at.unwrap_or(0))))
+    }
+
     /// Takes in what arrives within `patience` of the first record.
     fn gather(&mut self, patience: Duration) -> Result<usize, Error> {
         let (mut count, mut deadline, mut wait) = (0, None, IDLE_POLL);

@@ -27,6 +27,7 @@ use super::{
 use crate::{
     Error,
     model::{Overview, name_of},
+    work::ingest::Receipt,
 };
 
 /// What a topic holds.
@@ -59,6 +60,8 @@ pub struct Notes {
     core_topic: String,
     events: Batch,
     series: HashMap<(i64, &'static str), i64>,
+    /// The record of each endpoint's latest attempt. Nearly every one is soon replaced.
+    attempts: HashMap<String, (Timestamp, Vec<u8>)>,
 }
 
 fn json<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
@@ -72,6 +75,7 @@ impl Notes {
             core_topic: core_topic.to_owned(),
             events: Batch::default(),
             series: HashMap::new(),
+            attempts: HashMap::new(),
         }
     }
 
@@ -98,7 +102,7 @@ impl Notes {
             Holds::DeadLetters => header
                 .and_then(json)
                 .map(|letter| self.dead_letter(&letter, place, value)),
-            Holds::Attempts => json(value).map(|delivery| self.delivery(&delivery, value)),
+            Holds::Attempts => json(value).map(|delivery| self.delivery(delivery, value)),
             Holds::Health => json(value).map(|health: Health| {
                 self.shelve(
                     "health",
@@ -108,7 +112,15 @@ impl Notes {
                 )
             }),
             Holds::Replays => json(value)
-                .map(|replay: Replay| self.shelve("replay", &replay.id, replay.timestamp, value)),
+                .map(|replay: Replay| self.shelve("replay", &replay.id, replay.timestamp, value))
+                .or_else(|| {
+                    let Receipt {
+                        ingested,
+                        timestamp,
+                        ..
+                    } = json(value)?;
+                    Some(self.shelve("ingested", &ingested, timestamp, value))
+                }),
             Holds::Reports => json(value).map(|report| self.report(&report, value)),
         };
         noted.unwrap_or(Ok(()))
@@ -127,6 +139,9 @@ impl Notes {
     pub fn commit(&mut self, now: Timestamp) -> Result<(), Error> {
         self.begin()?;
         self.events.write(&self.connection, now.as_millisecond())?;
+        for (endpoint, (time, record)) in std::mem::take(&mut self.attempts) {
+            self.shelve("attempt", &endpoint, time, &record)?;
+        }
         for ((time, name), value) in self.series.drain() {
             let sql = "INSERT INTO series VALUES (?1, ?2, ?3)
                        ON CONFLICT DO UPDATE SET value = iif(?4, max(value, ?3), value + ?3)";
@@ -182,7 +197,7 @@ impl Notes {
         run(&self.connection, sql, values).map(drop)
     }
 
-    fn delivery(&mut self, delivery: &Delivery, record: &[u8]) -> Result<(), Error> {
+    fn delivery(&mut self, delivery: Delivery, record: &[u8]) -> Result<(), Error> {
         if let Some(attempt) = &delivery.attempt {
             let is_success = attempt.outcome == records::Outcome::Success;
             self.count(
@@ -194,7 +209,6 @@ impl Notes {
                 delivery.timestamp,
                 1,
             );
-            self.shelve("attempt", &delivery.endpoint, delivery.timestamp, record)?;
         }
         let (time, id) = (
             delivery.timestamp.as_millisecond(),
@@ -223,8 +237,15 @@ impl Notes {
             &self.connection,
             sql,
             params![id, delivery.endpoint, time, status],
-        )
-        .map(drop)
+        )?;
+        if delivery.attempt.is_some() {
+            let (time, latest) = self.attempts.entry(delivery.endpoint).or_default();
+            if delivery.timestamp >= *time {
+                *time = delivery.timestamp;
+                record.clone_into(latest);
+            }
+        }
+        Ok(())
     }
 
     fn dead_letter(
@@ -258,7 +279,7 @@ impl Notes {
             event_time,
             id
         ];
-        let sql = "INSERT OR REPLACE INTO dead_letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT INTO dead_letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
         run(&self.connection, sql, values).map(drop)
     }
 

@@ -48,12 +48,11 @@ CREATE TABLE deliveries (
 ) WITHOUT ROWID;
 CREATE INDEX deliveries_by_status ON deliveries (status, time);
 
--- Of a delivery, only the latest is kept.
 CREATE TABLE dead_letters (
     time INTEGER NOT NULL, stream INTEGER NOT NULL, offset INTEGER NOT NULL, letter TEXT NOT NULL,
-    source TEXT, type TEXT, endpoint TEXT, event_time INTEGER, hash INTEGER,
-    UNIQUE (hash, endpoint)
+    source TEXT, type TEXT, endpoint TEXT, event_time INTEGER, hash INTEGER
 );
+CREATE INDEX dead_letters_by_delivery ON dead_letters (hash, endpoint);
 CREATE INDEX dead_letters_by_time ON dead_letters (time);
 CREATE INDEX dead_letters_by_event ON dead_letters (event_time, hash);
 
@@ -65,5 +64,5 @@ CREATE INDEX rejections_by_time ON rejections (time);
 -- By the minute.
 CREATE TABLE series (time INTEGER, name TEXT, value INTEGER, PRIMARY KEY (time, name)) WITHOUT ROWID;
 
--- The latest record of each replay, spool, endpoint's attempts and partition's health.
+-- The latest record of each replay, ingested letter, spool, endpoint's attempts and partition's health.
 CREATE TABLE latest (shelf TEXT, name TEXT, time INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (shelf, name)) WITHOUT ROWID;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hook_deliver::{
     records::{Delivery, EndpointHealth, Health},
-    replay::{Progress, Replay, State},
+    replay::{Progress, Replay},
 };
 use jiff::Timestamp;
 use rusqlite::Connection;
@@ -13,6 +13,7 @@ use super::{MINUTE, column, records, rows, timestamp};
 use crate::{
     Error,
     model::{Overview, ReplayState},
+    work::letters::Existing,
 };
 
 const POINTS: i64 = 60;
@@ -23,6 +24,7 @@ pub fn overview(
     now: Timestamp,
     hours: i64,
     relay_lag: i64,
+    endpoints: &Existing,
 ) -> Result<Overview, Error> {
     let (now, step) = (now.as_millisecond(), hours * MINUTE);
     let start = now - now % step - (POINTS - 1) * step;
@@ -45,6 +47,13 @@ pub fn overview(
             };
         }
     }
+    let failures = failed(connection)?;
+    let count = |is_gone| {
+        let chosen = failures
+            .iter()
+            .filter(|(name, _)| endpoints.lacks(name) == is_gone);
+        chosen.map(|(_, count)| count).sum()
+    };
     // A replica with a spool says so every few seconds, unless it is gone.
     let sql = "SELECT record ->> 'records' FROM latest WHERE shelf = 'spool' AND time > ?";
     Ok(Overview {
@@ -53,7 +62,8 @@ pub fn overview(
         series,
         relay_lag,
         spool: column::<i64>(connection, sql, [now - MINUTE])?.iter().sum(),
-        failed: failed(connection)?.values().sum(),
+        failed: count(false),
+        failed_without_endpoint: count(true),
     })
 }
 
@@ -84,11 +94,15 @@ pub fn vitals(connection: &Connection) -> Result<Vitals, Error> {
     })
 }
 
-/// The latest 100, or the one with this id.
-pub fn replays(connection: &Connection, id: Option<&str>) -> Result<Vec<Replay>, Error> {
+/// The latest, or the one with this id.
+pub fn replays(
+    connection: &Connection,
+    id: Option<&str>,
+    limit: u32,
+) -> Result<Vec<Replay>, Error> {
     let sql = "SELECT record FROM latest WHERE shelf = 'replay' AND (?1 IS NULL OR name = ?1)
-               ORDER BY time DESC LIMIT 100";
-    records(connection, sql, [id])
+               ORDER BY time DESC LIMIT ?2";
+    records(connection, sql, (id, limit))
 }
 
 pub fn progress(connection: &Connection, replay: Replay) -> Result<ReplayState, Error> {
@@ -101,10 +115,5 @@ pub fn progress(connection: &Connection, replay: Replay) -> Result<ReplayState, 
         failed: count("failed")?,
         cancelled: count("cancelled")?,
     };
-    let finished = replay.state == State::Cancelled || replay.is_done(progress);
-    Ok(ReplayState {
-        replay,
-        progress,
-        finished,
-    })
+    Ok(ReplayState::new(replay, progress))
 }

@@ -117,9 +117,9 @@ impl Fixture {
     }
 
     fn open_letters(&self) -> usize {
-        let letters = self
-            .index
-            .read(|index| lists::dead_letters(index, &DeadLetterQuery::default()));
+        let letters = self.index.read(|index| {
+            lists::dead_letters(index, &DeadLetterQuery::default(), &Default::default())
+        });
         letters.unwrap().items.len()
     }
 }

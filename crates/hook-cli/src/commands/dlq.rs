@@ -1,31 +1,29 @@
 //! `hook dlq`
 
 use std::{
-    collections::BTreeMap,
     io::{self, Write},
+    sync::Arc,
 };
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
-use hook_deliver::{scan, write};
-use hook_kafka::{Cluster, Error, Writer};
-use jiff::Timestamp;
-use relay_core::{
-    dead_letter::{DeadLetter, Kind},
-    record::Record,
+use hook_admin::{
+    model::{DeadLetter, DeadLetterQuery, IngestRequest, Ingested, LetterState, name_of},
+    work::{ingest, letters},
 };
+use hook_deliver::Topics;
+use hook_kafka::Cluster;
+use http::Method;
+use jiff::Timestamp;
+use relay_core::dead_letter::{self, Kind};
 use serde::Serialize;
 use serde_json::json;
 
-use super::replay::time;
+use super::{events, replay::time};
 use crate::{
-    api::{self, Api},
-    dev,
-    settings::Settings,
-    terminal::{print_json, print_table, printable},
+    api::{self, Api, Refusal, wait},
+    settings::{Mistakes, Settings},
+    terminal::{print_json, print_rows, printable},
 };
-
-mod remote;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +51,7 @@ pub struct Args {
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
-    admin: api::Flags,
+    way: api::Choice,
 }
 
 #[derive(clap::Subcommand)]
@@ -62,7 +60,7 @@ enum Action {
     List,
     /// Show a dead letter whole
     Show {
-        /// Its id in the list, or an event id
+        /// Its id in the list, or an event id. With an admin, the provider's id will do
         id: String,
         /// Print only what failed, byte for byte
         #[arg(long, conflicts_with = "json")]
@@ -80,20 +78,15 @@ enum Action {
 
 #[derive(Serialize)]
 struct Listed {
-    /// `<partition>:<offset>`
     id: String,
     #[serde(flatten)]
-    letter: DeadLetter,
+    letter: dead_letter::DeadLetter,
+    state: LetterState,
 }
 
 impl Listed {
-    fn is_named(&self, id: &str) -> bool {
-        self.id == id
-            || matches!(&self.letter.kind, Kind::FailedDelivery { event_id, .. } if event_id == id)
-    }
-
-    fn into_row(self) -> [String; 5] {
-        let (kind, subject) = match self.letter.kind {
+    fn row(&self) -> [String; 6] {
+        let (kind, subject) = match &self.letter.kind {
             Kind::UnusableRequest { source, .. } => ("unusable", format!("request from {source}")),
             Kind::NotAnEnvelope {
                 topic,
@@ -108,191 +101,172 @@ impl Listed {
                 ..
             } => (failure.as_str(), format!("{event_id} to {endpoint}")),
         };
-        let time = format!("{:.0}", self.letter.timestamp);
-        [self.id, time, kind.to_owned(), subject, self.letter.reason]
+        [
+            self.id.clone(),
+            format!("{:.0}", self.letter.timestamp),
+            kind.to_owned(),
+            subject,
+            name_of(self.state).replace('_', " "),
+            self.letter.reason.clone(),
+        ]
     }
 }
 
-impl Args {
-    fn selects(&self, letter: &DeadLetter, record: &Record) -> bool {
-        let (source, endpoint) = match &letter.kind {
-            Kind::UnusableRequest { source, .. } => (Some(source.as_bytes()), None),
-            Kind::FailedDelivery { endpoint, .. } => (record.header("ce_source"), Some(endpoint)),
-            Kind::NotAnEnvelope { .. } => (None, None),
+enum Letters {
+    Admin(Api),
+    Kafka(Arc<Cluster>, Box<Settings>),
+}
+
+impl Letters {
+    fn latest(&self, query: DeadLetterQuery, count: usize) -> Result<Vec<Listed>> {
+        let found: Vec<DeadLetter> = match self {
+            Self::Admin(api) => {
+                let page = |cursor, limit| DeadLetterQuery {
+                    cursor,
+                    limit,
+                    ..query.clone()
+                };
+                wait(api.latest("dead-letters", count, page))?
+            }
+            Self::Kafka(cluster, settings) => {
+                let deliver = Arc::new(settings.deliver.base.clone());
+                letters::latest(cluster, &deliver, &query, count)?
+            }
         };
-        let is_source =
-            |name: &String| source.is_some_and(|s| s.eq_ignore_ascii_case(name.as_bytes()));
-        self.source.as_ref().is_none_or(is_source)
-            && (self.endpoint.is_none() || self.endpoint.as_ref() == endpoint)
-            && self.since.is_none_or(|since| letter.timestamp >= since)
+        let listed = |DeadLetter {
+                          id, letter, state, ..
+                      }| Listed { id, letter, state };
+        Ok(found.into_iter().map(listed).collect())
     }
 
-    fn for_each(
-        &self,
-        cluster: &Cluster,
-        mut on_letter: impl FnMut(Listed, Record) -> Result<(), Error>,
-    ) -> Result<()> {
-        let mut unknown = 0;
-        scan(
-            cluster,
-            &cluster.settings().dlq_topic(),
-            self.since,
-            |message| {
-                let (record, id) = (
-                    message.to_record(),
-                    format!("{}:{}", message.partition(), message.offset()),
-                );
-                match DeadLetter::of(&record) {
-                    Some(letter) if self.selects(&letter, &record) => {
-                        on_letter(Listed { id, letter }, record)?
-                    }
-                    Some(_) => {}
-                    None => unknown += 1,
-                }
-                Ok(())
-            },
-        )?;
-        if unknown > 0 {
-            eprintln!(
-                "warning: {unknown} records are in an unknown format; see `hook tail --topic dlq`"
-            );
+    fn body(&self, id: &str) -> Result<Vec<u8>> {
+        match self {
+            Self::Admin(api) => {
+                let reply = wait(api.open(Method::GET, &["dead-letters", id, "body"], &()))?;
+                Ok(wait(reply.bytes())?.into())
+            }
+            Self::Kafka(cluster, _) => Ok(letters::body(cluster, id).map_err(Refusal::from)?),
         }
-        Ok(())
+    }
+
+    fn ingest(&self, request: &IngestRequest) -> Result<Vec<Ingested>> {
+        match self {
+            Self::Admin(api) => wait(api.send(Method::POST, &["dead-letters", "ingest"], request)),
+            Self::Kafka(cluster, settings) => {
+                let topics = Topics::new(&settings.deliver.base, &settings.kafka);
+                Ok(ingest::ingest(
+                    cluster,
+                    &topics,
+                    &settings.sources(),
+                    request,
+                )?)
+            }
+        }
     }
 }
 
 pub fn run(args: Args, mut settings: Settings) -> Result<()> {
-    if args.admin.admin_url.is_some() {
-        let api = Api::find(&args.admin, settings)?;
-        return tokio::runtime::Handle::current().block_on(remote::run(&api, &args));
+    // The mended definition is in these settings, perhaps before any admin has loaded it.
+    let ingests = matches!(args.action, Some(Action::Ingest { .. }));
+    if ingests && args.endpoint.is_some() {
+        return Err(Mistakes(vec![
+            "--endpoint selects failed deliveries, which `hook replay` sends again".to_owned(),
+        ])
+        .into());
     }
-    dev::join_running(&mut settings);
-    let cluster = Cluster::connect(settings.kafka.clone())?;
-    match &args.action {
-        None | Some(Action::List) => list(&args, &cluster),
-        Some(Action::Show { id, raw }) => show(&args, &cluster, id, *raw),
-        Some(Action::Ingest { ids, dry_run }) => ingest(&args, &cluster, &settings, ids, *dry_run),
-    }
-}
-
-fn list(args: &Args, cluster: &Cluster) -> Result<()> {
-    let (mut latest, mut total) = (BTreeMap::new(), 0);
-    args.for_each(cluster, |listed, _| {
-        total += 1;
-        latest.insert((listed.letter.timestamp, total), listed);
-        if latest.len() > args.last {
-            latest.pop_first();
+    let letters = match args.way.admin(&mut settings, ingests)? {
+        Some(api) => Letters::Admin(api),
+        None => Letters::Kafka(
+            Cluster::connect(settings.kafka.clone())?,
+            Box::new(settings),
+        ),
+    };
+    let query = |id| DeadLetterQuery {
+        id,
+        source: args.source.clone(),
+        endpoint: args.endpoint.clone(),
+        since: args.since,
+        all: Some(true),
+        ..DeadLetterQuery::default()
+    };
+    match args.action.unwrap_or(Action::List) {
+        Action::List => list(
+            letters.latest(query(None), args.last.saturating_add(1))?,
+            args.last,
+            args.json,
+        ),
+        Action::Show { id, raw } => {
+            let mut found = letters.latest(query(Some(id.clone())), usize::MAX)?;
+            if let ([], Letters::Admin(api)) = (&found[..], &letters)
+                && let Ok(event_id) = wait(events::resolve(api, &id))
+            {
+                found = letters.latest(query(Some(event_id)), usize::MAX)?;
+            }
+            let missing = format!("there is no dead letter {id:?}; `hook dlq` lists them");
+            ensure!(!found.is_empty(), Refusal::not_found(&missing));
+            if raw {
+                return Ok(io::stdout().write_all(&letters.body(&found[0].id)?)?);
+            }
+            show(&letters, &found, args.json)
         }
-        Ok(())
-    })?;
-    if total > latest.len() {
-        eprintln!("the latest {} of {total}; --last shows more", latest.len());
+        Action::Ingest { ids, dry_run } => {
+            let request = IngestRequest {
+                ids,
+                source: args.source,
+                since: args.since,
+                only_open: false,
+                dry_run,
+            };
+            report(&letters.ingest(&request)?, args.json)
+        }
     }
-    print_list(latest.into_values().collect(), args.json)
 }
 
-fn print_list(latest: Vec<Listed>, as_json: bool) -> Result<()> {
-    if as_json {
-        print_json(&latest)?;
-    } else if latest.is_empty() {
+fn list(found: Vec<Listed>, count: usize, as_json: bool) -> Result<()> {
+    let (older, latest) = found.split_at(found.len().saturating_sub(count));
+    if !older.is_empty() {
+        eprintln!("the latest {count}; --last shows more");
+    } else if latest.is_empty() && !as_json {
         eprintln!("no dead letters");
-    } else {
-        let rows = latest.into_iter().map(Listed::into_row);
-        print_table(["id", "time", "kind", "what", "reason"], rows)?;
+        return Ok(());
     }
-    Ok(())
+    let header = ["id", "time", "kind", "what", "now", "reason"];
+    Ok(print_rows(latest, as_json, header, Listed::row)?)
 }
 
-fn show(args: &Args, cluster: &Cluster, id: &str, raw: bool) -> Result<()> {
-    let mut found = Vec::new();
-    args.for_each(cluster, |listed, record| {
-        if listed.is_named(id) {
-            found.push((listed, record.value.unwrap_or_default()));
+fn show(letters: &Letters, found: &[Listed], as_json: bool) -> Result<()> {
+    let mut whole = Vec::new();
+    for listed in found {
+        let value = letters.body(&listed.id)?;
+        let value = String::from_utf8_lossy(&value);
+        if as_json {
+            whole.push(json!({"dead_letter": listed, "value": value}));
+            continue;
         }
-        Ok(())
-    })?;
-    print_whole(args, &found, id, raw)
-}
-
-fn print_whole(args: &Args, found: &[(Listed, Bytes)], id: &str, raw: bool) -> Result<()> {
-    ensure!(
-        !found.is_empty(),
-        api::Refusal::not_found(&format!(
-            "there is no dead letter {id:?}; `hook dlq` lists them"
-        ))
-    );
-    if raw {
-        return Ok(io::stdout().write_all(&found[0].1)?);
-    }
-    let texts = (found.iter()).map(|(listed, value)| (listed, String::from_utf8_lossy(value)));
-    if args.json {
-        let whole = texts.map(|(listed, value)| json!({"dead_letter": listed, "value": value}));
-        return Ok(print_json(&Vec::from_iter(whole))?);
-    }
-    for (listed, value) in texts {
-        let head = serde_json::to_string_pretty(listed)?;
-        for line in head.lines().chain(value.lines()) {
+        for line in serde_json::to_string_pretty(listed)?
+            .lines()
+            .chain(value.lines())
+        {
             writeln!(io::stdout(), "{}", printable(line))?;
         }
     }
+    if as_json {
+        print_json(&whole)?;
+    }
     Ok(())
 }
 
-/// A dead letter stays where it is. Ingesting it twice makes copies, which the relay drops.
-fn ingest(
-    args: &Args,
-    cluster: &Cluster,
-    settings: &Settings,
-    ids: &[String],
-    dry_run: bool,
-) -> Result<()> {
-    let (sources, writer) = (settings.sources(), Writer::new(cluster)?);
-    let mut results = BTreeMap::new();
-    args.for_each(cluster, |listed, record| {
-        let is_request = matches!(listed.letter.kind, Kind::UnusableRequest { .. });
-        if !(ids.contains(&listed.id) || ids.is_empty() && is_request) {
-            return Ok(());
-        }
-        let result = match hook_serve::reingest(&sources, &record) {
-            Ok((source, intake)) => {
-                let topic = settings.kafka.source_topic(source);
-                let (events, records): (Vec<_>, Vec<_>) = intake.events.into_iter().unzip();
-                if !dry_run {
-                    cluster.ensure_topic(&topic)?;
-                    write(&writer, &topic, &records)?;
-                }
-                let unusable = intake.dead_letters.len();
-                let error =
-                    (unusable > 0).then(|| format!("{unusable} members are still unusable"));
-                (events.iter().map(ToString::to_string).collect(), error)
-            }
-            Err(error) => (Vec::new(), Some(error.to_string())),
-        };
-        results.insert(listed.id, result);
-        Ok(())
+fn report(results: &[Ingested], as_json: bool) -> Result<()> {
+    print_rows(results, as_json, ["id", "events", "error"], |result| {
+        [
+            result.id.clone(),
+            result.events.join(" "),
+            result.error.clone().unwrap_or_default(),
+        ]
     })?;
-    for id in ids {
-        let unknown = || (Vec::new(), Some("there is no such dead letter".to_owned()));
-        results.entry(id.clone()).or_insert_with(unknown);
-    }
-
-    if args.json {
-        let whole = (results.iter())
-            .map(|(id, (events, error))| json!({"id": id, "events": events, "error": error}));
-        print_json(&Vec::from_iter(whole))?;
-    } else {
-        let rows = (results.iter()).map(|(id, (events, error))| {
-            [
-                id.clone(),
-                events.join(" "),
-                error.clone().unwrap_or_default(),
-            ]
-        });
-        print_table(["id", "events", "error"], rows)?;
-    }
     let failed = results
-        .values()
-        .filter(|(_, error)| error.is_some())
+        .iter()
+        .filter(|result| result.error.is_some())
         .count();
     ensure!(
         failed == 0,

@@ -122,7 +122,7 @@ impl Change {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<()> {
-    let api = Api::find(&args.admin, settings)?;
+    let api = Api::find(&args.admin, settings).await?;
     let endpoint: Endpoint = match args.action.unwrap_or(Action::List) {
         Action::List => return list(&api.get::<Vec<_>>(&["endpoints"], &()).await?, args.json),
         Action::Show(Named { name }) => {
@@ -201,7 +201,10 @@ fn list(endpoints: &[Endpoint], as_json: bool) -> Result<()> {
                 .host
                 .clone()
                 .unwrap_or("(cannot be decrypted)".to_owned()),
-            endpoint.options.events.join(","),
+            match &endpoint.options.events[..] {
+                [] => "(all)".to_owned(),
+                globs => globs.join(","),
+            },
         ]
     })?)
 }

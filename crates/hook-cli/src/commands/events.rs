@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use hook_admin::model::{AdminState, Event, EventQuery, Kind, Story, name_of};
+use hook_admin::model::{Event, EventQuery, Kind, Story, name_of};
 use hook_deliver::records::{Attempt, Delivery, Outcome};
 use http::Method;
 use jiff::Timestamp;
@@ -70,14 +70,7 @@ enum Action {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<()> {
-    let api = Api::find(&args.admin, settings)?;
-    let AdminState { index, .. } = api.get(&["status"], &()).await?;
-    if index.catching_up {
-        eprintln!(
-            "warning: the index has {} records to go, so results are partial",
-            index.behind
-        );
-    }
+    let api = Api::find(&args.admin, settings).await?;
     match &args.action {
         None => search(&api, args).await,
         Some(Action::Show { id, raw: true }) => {
@@ -114,7 +107,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<()> {
 }
 
 /// The id of the one event that a search for `name` finds.
-async fn resolve(api: &Api, name: &str) -> Result<String> {
+pub async fn resolve(api: &Api, name: &str) -> Result<String> {
     let page = |cursor, limit| EventQuery {
         q: Some(name.to_owned()),
         cursor,

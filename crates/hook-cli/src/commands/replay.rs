@@ -1,42 +1,35 @@
 //! `hook replay`
 
 use std::{
-    collections::BTreeSet,
     io::{self, Write},
-    ops::ControlFlow,
-    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use clap::ArgGroup;
-use hook_deliver::{
-    Catalog, Pause,
-    records::Status,
-    replay::{self, Item, Progress, Redirect, Replay, Selection, Watch},
+use hook_admin::{
+    model::{Preview, ReplayState, name_of},
+    work::replay::WHY_NOTHING,
 };
-use hook_kafka::Cluster;
+use hook_deliver::replay::{Progress, Replay, Selection, State};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use relay_core::keys::EventId;
 use serde_json::json;
-use tokio::runtime::Handle;
 
 use crate::{
-    api::{self, Api, Refusal},
-    dev,
+    api,
     settings::{Settings, parse_duration},
-    terminal::{print_json, print_table, printable},
+    terminal::{print_json, print_rows, printable},
 };
 
+mod direct;
 mod remote;
-
-const WHY_NOTHING: &str = "without --endpoint or --status, only failed deliveries are selected";
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("what").required(true).multiple(true)))]
 pub struct Args {
-    /// Only these events
+    /// Only these events. With an admin, the provider's id will do
     #[arg(
         long = "id",
         value_name = "EVENT_ID",
@@ -80,9 +73,9 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["dry_run", "into_core"])]
     wait: bool,
     /// Who asks for it, for the record [default: $USER]
-    #[arg(long, value_name = "NAME", conflicts_with = "admin_url")]
+    #[arg(long, value_name = "NAME")]
     by: Option<String>,
-    /// List earlier replays
+    /// List earlier replays, with their progress
     #[arg(long, group = "what", conflicts_with = "cancel")]
     list: bool,
     /// End the deliveries of this replay that have not been made
@@ -92,7 +85,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    admin: api::Flags,
+    way: api::Choice,
 }
 
 /// A date means its start in UTC.
@@ -107,20 +100,31 @@ pub fn time(text: &str) -> Result<Timestamp, String> {
     time.ok_or_else(|| "expected such as 2027-01-02T12:00:00Z, 2027-01-02 or 2h".to_owned())
 }
 
+/// The admin, or Kafka.
+trait Replays {
+    /// Oldest first.
+    fn list(&self) -> Result<Vec<ReplayState>>;
+    fn cancel(&self, id: &str) -> Result<ReplayState>;
+    /// The id of the event that has this other name.
+    fn resolve(&self, name: &str) -> Result<String>;
+    fn preview(&self, selection: Selection, to: Option<&str>) -> Result<Preview>;
+    fn start(&mut self, selection: Selection, to: Option<&str>, by: &str) -> Result<ReplayState>;
+    /// Waits for the started replay to come further. Meanwhile it may tell how many are queued.
+    fn advance(&mut self, state: ReplayState, on_queued: &dyn Fn(u64)) -> Result<ReplayState>;
+}
+
 impl Args {
-    fn selection(&self) -> Result<Selection> {
-        if let Some(id) = self.ids.iter().find(|id| id.parse::<EventId>().is_err()) {
-            let hint = format!(
-                "{id:?} is no event id; if it is the provider's, `hook events {id}` finds the event"
-            );
-            return Err(Refusal::not_found(&hint).into());
-        }
+    fn selection(&self, replays: &dyn Replays) -> Result<Selection> {
+        let id_of = |name: &String| match name.parse::<EventId>() {
+            Ok(_) => Ok(name.clone()),
+            Err(_) => replays.resolve(name),
+        };
         let status = self
             .status
             .as_deref()
-            .map(|name| serde_json::from_value::<Status>(name.into()));
+            .map(|name| serde_json::from_value(name.into()));
         Ok(Selection {
-            ids: self.ids.clone(),
+            ids: self.ids.iter().map(id_of).collect::<Result<_>>()?,
             source: self.source.clone(),
             event_type: self.event_type.clone(),
             since: self.since,
@@ -133,97 +137,57 @@ impl Args {
 }
 
 pub fn run(args: Args, mut settings: Settings) -> Result<()> {
-    if args.admin.admin_url.is_some() {
-        return Handle::current().block_on(remote::run(&Api::find(&args.admin, settings)?, &args));
-    }
-    dev::join_running(&mut settings);
-    let delivery = Arc::new(settings.deliver.checked()?);
-    let redirect = args.to.as_deref().map(Redirect::trusted).transpose()?;
-    let cluster = Cluster::connect(settings.kafka)?;
-    let mut catalog = Catalog::open(&cluster, delivery)?;
+    // The admin lets `--to` name no private address, and the operator's own shell does.
+    let mut replays: Box<dyn Replays> = match args.way.admin(&mut settings, args.to.is_some())? {
+        Some(api) => Box::new(api),
+        None => Box::new(direct::Direct::connect(settings, args.wait)?),
+    };
     if let Some(id) = &args.cancel {
-        return print_replays(&[replay::cancel(&mut catalog, id, None)?], args.json);
+        return print_replays(&[replays.cancel(id)?], args.json);
     } else if args.list {
-        return print_replays(&replay::list(&cluster, catalog.topics())?, args.json);
+        return print_replays(&replays.list()?, args.json);
     }
 
-    let selection = args.selection()?;
+    let (selection, to) = (args.selection(&*replays)?, args.to.as_deref());
     let searching = ProgressBar::new_spinner().with_message("reading the topics");
     searching.enable_steady_tick(Duration::from_millis(100));
-    let mut plan = replay::plan(&catalog, selection)?;
-    drop(searching);
-    if redirect.is_none() {
-        warn_of_pauses(&catalog, &plan.items)?;
-    }
     if args.dry_run {
-        return print_plan(&plan.items, plan.items.len(), args.json);
+        let preview = replays.preview(selection, to)?;
+        drop(searching);
+        return print_preview(&preview, args.json);
     }
-    ensure!(
-        !plan.items.is_empty(),
-        Refusal::not_found(&format!(
-            "nothing matches, so nothing was replayed; {WHY_NOTHING}"
-        ))
-    );
-
     let user = args.by.or_else(|| std::env::var("USER").ok());
-    let user = user.unwrap_or("the command line".to_owned());
-    let mut replay = Replay::start(&mut catalog, &mut plan, redirect.as_ref(), &user)?;
+    let mut state = replays.start(selection, to, user.as_deref().unwrap_or("the command line"))?;
+    drop(searching);
+    warn(&state.warnings);
     if !args.into_core {
-        eprintln!("started; to cancel: hook replay --cancel {}", replay.id);
-    }
-    let watch = args.wait.then(|| Watch::open(&cluster, catalog.topics()));
-    let watch = watch.transpose()?;
-    let queueing = bar("queueing", replay.total);
-    replay.queue(&mut catalog, &plan, |queued| {
-        queueing.set_position(queued);
-        ControlFlow::Continue(())
-    })?;
-    drop(queueing);
-    let progress = watch.map(|watch| follow(watch, &replay)).transpose()?;
-    conclude(&replay, progress, args.json)
-}
-
-fn conclude(replay: &Replay, progress: Option<Progress>, as_json: bool) -> Result<()> {
-    if as_json {
-        print_json(&json!({"replay": replay, "progress": progress}))?;
-    } else {
-        let ended = progress.map(
-            |Progress {
-                 completed,
-                 failed,
-                 cancelled,
-             }| {
-                format!(": {completed} completed, {failed} failed, {cancelled} cancelled")
-            },
+        eprintln!(
+            "started; to cancel: hook replay --cancel {}",
+            state.replay.id
         );
-        let Replay {
-            id, queued, total, ..
-        } = replay;
-        writeln!(
-            io::stdout(),
-            "{id} queued {queued} of {total}{}",
-            ended.unwrap_or_default()
-        )?;
     }
-    let done = progress.map_or(replay.queued, |progress| progress.completed);
-    ensure!(
-        done == replay.total,
-        "{} did not go through",
-        replay.total - done
-    );
-    Ok(())
+    let queueing = bar("queueing", state.replay.total);
+    while state.replay.state == State::Queueing {
+        state = replays.advance(state, &|queued| queueing.set_position(queued))?;
+    }
+    drop(queueing);
+    if args.wait {
+        let delivering = bar("delivering", state.replay.queued);
+        while state.progress.settled() < state.replay.queued {
+            delivering.set_position(state.progress.settled());
+            state = replays.advance(state, &drop)?;
+        }
+    }
+    conclude(
+        &state.replay,
+        args.wait.then_some(state.progress),
+        args.json,
+    )
 }
 
-fn warn_of_pauses(catalog: &Catalog, items: &[Item]) -> Result<()> {
-    for name in BTreeSet::from_iter(items.iter().filter_map(|item| item.endpoint.as_deref())) {
-        warn_if_paused(name, catalog.get(name)?.pause);
-    }
-    Ok(())
-}
-
-fn warn_if_paused(name: &str, pause: Option<Pause>) {
-    if let Some(notice) = pause.and_then(|pause| pause.notice(name)) {
-        eprintln!("warning: {}", printable(&notice));
+fn warn(warnings: &[String]) {
+    for warning in warnings {
+        eprintln!("warning: {}", printable(warning));
     }
 }
 
@@ -234,51 +198,79 @@ fn bar(what: &'static str, total: u64) -> ProgressBar {
     bar.with_style(style.expect("the template is valid"))
 }
 
-fn follow(mut watch: Watch, replay: &Replay) -> Result<Progress> {
-    let delivering = bar("delivering", replay.queued);
-    while watch.progress.settled() < replay.queued {
-        delivering.set_position(watch.progress.settled());
-        watch.poll(replay, Duration::from_secs(1))?;
-    }
-    Ok(watch.progress)
+fn in_words(progress: Progress) -> String {
+    let Progress {
+        completed,
+        failed,
+        cancelled,
+    } = progress;
+    format!("{completed} completed, {failed} failed, {cancelled} cancelled")
 }
 
-fn print_plan(items: &[Item], total: usize, as_json: bool) -> Result<()> {
+fn conclude(replay: &Replay, progress: Option<Progress>, as_json: bool) -> Result<()> {
+    let Replay {
+        id, queued, total, ..
+    } = replay;
     if as_json {
-        return Ok(print_json(&items)?);
+        print_json(&json!({"replay": replay, "progress": progress}))?;
+    } else {
+        let ended = progress.map(|progress| format!(": {}", in_words(progress)));
+        writeln!(
+            io::stdout(),
+            "{id} queued {queued} of {total}{}",
+            ended.unwrap_or_default()
+        )?;
     }
-    let rows = items.iter().map(|item| {
-        [
-            format!("{:.3}", item.timestamp),
-            item.event_id.clone(),
-            format!("{}:{}", item.source, item.event_type),
-            item.endpoint.clone().unwrap_or("(core)".to_owned()),
-        ]
-    });
-    print_table(["received", "event", "type", "to"], rows)?;
-    match total {
+    let done = progress.map_or(*queued, |progress| progress.completed);
+    ensure!(done == *total, "{} did not go through", total - done);
+    Ok(())
+}
+
+fn print_preview(preview: &Preview, as_json: bool) -> Result<()> {
+    warn(&preview.warnings);
+    print_rows(
+        &preview.sample,
+        as_json,
+        ["received", "event", "type", "to"],
+        |item| {
+            [
+                format!("{:.3}", item.timestamp),
+                item.event_id.clone(),
+                format!("{}:{}", item.source, item.event_type),
+                item.endpoint.clone().unwrap_or("(core)".to_owned()),
+            ]
+        },
+    )?;
+    match preview.total {
+        _ if as_json => {}
         0 => eprintln!("nothing would be replayed; {WHY_NOTHING}"),
         total => eprintln!("{total} would be replayed"),
     }
     Ok(())
 }
 
-fn print_replays(replays: &[Replay], as_json: bool) -> Result<()> {
-    if as_json {
-        return Ok(print_json(&replays)?);
-    }
-    let rows = replays.iter().map(|replay| {
+fn print_replays(replays: &[ReplayState], as_json: bool) -> Result<()> {
+    let header = ["time", "replay", "by", "state", "queued", "progress", "to"];
+    Ok(print_rows(replays, as_json, header, |state| {
+        let replay = &state.replay;
+        let (progress, to) = match replay.selection.into_core {
+            true => (String::new(), "(core)".to_owned()),
+            false => (
+                in_words(state.progress),
+                replay.selection.endpoints.join(","),
+            ),
+        };
         [
             format!("{:.0}", replay.timestamp),
             replay.id.clone(),
             replay.requested_by.clone(),
-            format!("{:?}", replay.state).to_lowercase(),
+            match replay.state {
+                State::Queued if state.finished => "finished".to_owned(),
+                other => name_of(other),
+            },
             format!("{}/{}", replay.queued, replay.total),
-            replay.to_host.clone().unwrap_or_default(),
+            progress,
+            replay.to_host.clone().unwrap_or(to),
         ]
-    });
-    Ok(print_table(
-        ["time", "replay", "by", "state", "queued", "to"],
-        rows,
-    )?)
+    })?)
 }

@@ -1,7 +1,7 @@
 //! `hook status` and `hook rejections`
 
 use anyhow::Result;
-use hook_admin::model::{AdminState, ListQuery, Overview, Rejection};
+use hook_admin::model::{ListQuery, Overview, Rejection};
 use serde_json::json;
 
 use crate::{
@@ -23,8 +23,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<()> {
-    let api = Api::find(&args.admin, settings)?;
-    let state: AdminState = api.get(&["status"], &()).await?;
+    let api = Api::find(&args.admin, settings).await?;
+    let state = api.state().await?;
     let overview: Overview = api.get(&["overview"], &[("hours", args.hours)]).await?;
     if args.json {
         return Ok(print_json(&json!({"status": state, "overview": overview}))?);
@@ -38,6 +38,10 @@ pub async fn run(args: Args, settings: Settings) -> Result<()> {
     });
     let now = [
         ("failed deliveries", overview.failed.to_string()),
+        (
+            "failed at deleted endpoints",
+            overview.failed_without_endpoint.to_string(),
+        ),
         ("relay lag", overview.relay_lag.to_string()),
         ("spooled", overview.spool.to_string()),
         ("left to index", state.index.behind.to_string()),
@@ -66,7 +70,7 @@ pub struct RejectionArgs {
 }
 
 pub async fn rejections(args: RejectionArgs, settings: Settings) -> Result<()> {
-    let api = Api::find(&args.admin, settings)?;
+    let api = Api::find(&args.admin, settings).await?;
     let page = |cursor, limit| ListQuery {
         source: args.source.clone(),
         cursor,

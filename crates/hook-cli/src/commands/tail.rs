@@ -2,20 +2,21 @@
 
 use std::{
     io::{self, Write},
-    time::Duration,
+    ops::ControlFlow,
 };
 
-use anyhow::{Result, bail};
-use hook_admin::model::Streamed;
-use hook_kafka::{Cluster, Error, Message, Reader, Start};
+use anyhow::{Result, ensure};
+use hook_admin::{
+    model::{StreamQuery, Streamed},
+    work::tail::{MAX_LAST, Tail},
+};
+use hook_kafka::{Cluster, Error};
 use http::Method;
-use jiff::Timestamp;
-use relay_core::{dead_letter::DeadLetter, envelope::StoredEnvelope, json::Json};
-use tokio::runtime::Handle;
+use relay_core::{envelope::StoredEnvelope, json::Json};
+use serde_json::json;
 
 use crate::{
-    api::{self, Api},
-    dev,
+    api::{self, Api, wait},
     settings::Settings,
     terminal::{printable, printable_json},
 };
@@ -23,9 +24,6 @@ use crate::{
 mod forward;
 
 use forward::Forward;
-
-/// How far back a filter looks in each partition for the latest events that pass it.
-const FILTERED_LOOKBACK: i64 = 2000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,159 +48,131 @@ pub struct Args {
     /// Also post each new event to this URL, once, signed with FORWARD_SECRET as an endpoint's would be
     #[arg(long, value_name = "URL", conflicts_with_all = ["last", "from_beginning", "no_follow"])]
     forward: Option<String>,
-    /// Follow core's new events through this admin, instead of reading Kafka
-    #[arg(long, value_name = "URL", conflicts_with_all = ["topic", "last", "from_beginning", "no_follow"])]
-    admin_url: Option<url::Url>,
+    #[command(flatten)]
+    way: api::Choice,
+}
+
+struct Output<'a> {
+    args: &'a Args,
+    forward: Option<Forward>,
+    has_shown_any: bool,
+    has_shown_past: bool,
+}
+
+impl Output<'_> {
+    /// What is left to ask for.
+    fn query(&self) -> StreamQuery {
+        let wants_past = self.forward.is_none() && !self.has_shown_past;
+        StreamQuery {
+            source: self.args.source.clone(),
+            topic: Some(self.args.topic.clone()),
+            last: wants_past.then_some(self.args.last),
+            from_beginning: Some(wants_past && self.args.from_beginning),
+            follow: Some(!self.args.no_follow),
+        }
+    }
+
+    fn show(&mut self, line: Option<Streamed>) -> io::Result<()> {
+        if let Some(line) = line {
+            self.has_shown_any = true;
+            writeln!(io::stdout(), "{}", text_of(&line, self.args.json))?;
+            self.forward
+                .iter()
+                .for_each(|forward| forward.post(line.envelope.as_bytes()));
+        } else if !std::mem::replace(&mut self.has_shown_past, true) && !self.args.no_follow {
+            eprintln!("following {}; Ctrl-C stops", self.args.topic);
+        }
+        Ok(())
+    }
 }
 
 pub fn run(args: &Args, mut settings: Settings) -> Result<()> {
     let forward = args
         .forward
         .as_ref()
-        .map(|url| Forward::new(url, &settings))
-        .transpose()?;
-    let show = |value: &[u8], letter| {
-        if let Some((_, line)) = line_of(args, value, letter) {
-            writeln!(io::stdout(), "{line}")?;
-            forward.iter().for_each(|forward| forward.post(value));
-        }
-        Ok(())
+        .map(|url| Forward::new(url, &settings));
+    let mut output = Output {
+        args,
+        forward: forward.transpose()?,
+        has_shown_any: false,
+        has_shown_past: false,
     };
-    if args.admin_url.is_some() {
-        let flags = api::Flags {
-            admin_url: args.admin_url.clone(),
-        };
-        return follow_admin(&Api::find(&flags, settings)?, args, show);
-    }
-    dev::join_running(&mut settings);
-    let cluster = Cluster::connect(settings.kafka)?;
-    let prefixed = cluster.names().prefixed(&args.topic);
-    let partitions = match cluster.partitions_of(&prefixed) {
-        Err(Error::NoSuchTopic(_)) if cluster.list_topics()?.contains_key(&args.topic) => {
-            cluster.partitions_of(&args.topic)
-        }
-        found => found,
-    }?;
-    // Each event may be followed by a transaction's marker, which takes an offset too.
-    let lookback = match (args.from_beginning, &args.source) {
-        _ if forward.is_some() => 0,
-        (true, _) => i64::MAX,
-        (false, Some(_)) if args.last > 0 => FILTERED_LOOKBACK.max(2 * i64::from(args.last)),
-        (false, _) => 2 * i64::from(args.last),
-    };
-    let bounds = cluster
-        .start_offsets(&partitions)?
-        .into_iter()
-        .zip(cluster.end_offsets(&partitions)?);
-    let spans: Vec<_> = partitions
-        .iter()
-        .zip(bounds)
-        .map(|(partition, (start, end))| (partition, start.max(end - lookback), end))
-        .collect();
-    let reader = Reader::open(
-        &cluster,
-        spans
-            .iter()
-            .map(|(partition, start, _)| (*partition, Start::At(*start))),
-    )?;
-
-    let print = |line: &str| writeln!(io::stdout(), "{line}");
-    let (mut latest, mut printed) = (Vec::new(), Ok(()));
-    let unread = spans
-        .iter()
-        .filter(|(_, start, end)| start < end)
-        .map(|(partition, _, end)| (*partition, *end));
-    let read = reader.read_until(
-        unread.collect(),
-        || false,
-        |message| {
-            match line_of(
-                args,
-                message.value().unwrap_or_default(),
-                letter_of(message),
-            ) {
-                Some((_, line)) if args.from_beginning => printed = print(&line),
-                line => latest.extend(line),
+    let is_beyond_the_api = args.last > MAX_LAST || args.topic.contains('.');
+    if let Some(api) = args.way.admin(&mut settings, is_beyond_the_api)? {
+        // Part of the past cannot be continued, and a closed output is not the admin's fault.
+        let is_cut_short = |output: &Output| output.has_shown_any && !output.has_shown_past;
+        match ask_admin(&api, &mut output) {
+            Err(error) if !error.is::<io::Error>() && !is_cut_short(&output) => {
+                args.way.do_without(error)?
             }
-            printed.as_ref().map_or(Err(Error::Stopped), |()| Ok(()))
-        },
-    );
-    printed?;
-    read?;
-    latest.sort_by_key(|(time, _)| *time);
-    latest[latest.len().saturating_sub(args.last as usize)..]
-        .iter()
-        .try_for_each(|(_, line)| print(line))?;
-
-    if args.no_follow {
-        return Ok(());
-    }
-    eprintln!("following {}; Ctrl-C stops", partitions[0].topic);
-    cluster.monitor();
-    loop {
-        if let Some(message) = reader.poll(Duration::from_secs(1))? {
-            show(message.value().unwrap_or_default(), letter_of(&message))?;
+            ended => return ended,
         }
     }
+    read_kafka(settings, &mut output)
 }
 
-fn follow_admin(
-    api: &Api,
-    args: &Args,
-    show: impl Fn(&[u8], Option<DeadLetter>) -> Result<()>,
-) -> Result<()> {
-    let (runtime, query) = (Handle::current(), [("source", &args.source)]);
-    let mut stream = runtime.block_on(api.open(Method::GET, &["stream"], &query))?;
-    eprintln!("following core; Ctrl-C stops");
+fn read_kafka(settings: Settings, output: &mut Output) -> Result<()> {
+    let (cluster, name) = (Cluster::connect(settings.kafka)?, &output.args.topic);
+    let tail = match Tail::open(&cluster, &cluster.names().prefixed(name), output.query()) {
+        Err(Error::NoSuchTopic(_)) if cluster.list_topics()?.contains_key(name) => {
+            Tail::open(&cluster, name, output.query())
+        }
+        opened => opened,
+    }?;
+    cluster.monitor();
+    let mut shown = Ok(());
+    tail.run(
+        || false,
+        |line| {
+            shown = output.show(line);
+            if shown.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        },
+    )?;
+    Ok(shown?)
+}
+
+fn ask_admin(api: &Api, output: &mut Output) -> Result<()> {
+    let mut stream = wait(api.open(Method::GET, &["stream"], &output.query()))?;
     let mut line = Vec::new();
-    while let Some(chunk) = runtime.block_on(stream.chunk())? {
+    while let Some(chunk) = wait(stream.chunk())? {
         for part in chunk.split_inclusive(|byte| *byte == b'\n') {
             line.extend_from_slice(part);
-            if line.pop_if(|byte| *byte == b'\n').is_some() && !line.is_empty() {
-                let Streamed { envelope } = serde_json::from_slice(&std::mem::take(&mut line))?;
-                show(envelope.as_bytes(), None)?;
+            if line.pop_if(|byte| *byte == b'\n').is_some() {
+                let record = (!line.is_empty()).then(|| serde_json::from_slice(&line));
+                output.show(record.transpose()?)?;
+                line.clear();
             }
         }
     }
-    bail!("the admin has ended the stream")
+    ensure!(
+        output.args.no_follow && output.has_shown_past,
+        "the admin has ended the stream, so some events may not be shown"
+    );
+    Ok(())
 }
 
-fn letter_of(message: &Message<'_>) -> Option<DeadLetter> {
-    DeadLetter::of(&message.to_record())
-}
-
-fn line_of(args: &Args, value: &[u8], letter: Option<DeadLetter>) -> Option<(Timestamp, String)> {
-    let envelope = StoredEnvelope::parse(value)
-        .ok()
-        .filter(|_| letter.is_none());
-    if let Some(wanted) = &args.source {
-        envelope
-            .as_ref()
-            .filter(|envelope| envelope.source.eq_ignore_ascii_case(wanted))?;
+fn text_of(line: &Streamed, as_json: bool) -> String {
+    let text = &line.envelope;
+    if as_json {
+        return printable_json(&match &line.dead_letter {
+            Some(letter) => json!({"dead_letter": letter, "value": text}).to_string(),
+            // In JSON a raw line break can only be whitespace.
+            None if Json::parse(text).is_ok() => text.replace(['\r', '\n'], " "),
+            None => json!({"value": text}).to_string(),
+        });
     }
-    let text = String::from_utf8_lossy(value);
-    let time = envelope
-        .as_ref()
-        .map(|envelope| envelope.timestamp)
-        .or(letter.as_ref().map(|letter| letter.timestamp));
-    let line = match (args.json, envelope, letter) {
-        (true, _, Some(letter)) => {
-            printable_json(&serde_json::json!({"dead_letter": letter, "value": text}).to_string())
-        }
-        // In JSON a raw line break can only be whitespace.
-        (true, _, None) if Json::parse(&text).is_ok() => {
-            printable_json(&text.replace(['\r', '\n'], " "))
-        }
-        (true, _, None) => printable_json(&serde_json::json!({"value": text}).to_string()),
-        (false, Some(event), _) => printable(&format!(
-            "{:.3}  {}  {}  {}",
-            event.timestamp, event.id, event.source, event.event_type
-        )),
-        (false, _, Some(letter)) => printable(&format!(
-            "{:.3}  dead letter: {}",
-            letter.timestamp, letter.reason
-        )),
-        (false, None, None) => printable(&text[..text.floor_char_boundary(400)]),
-    };
-    Some((time.unwrap_or_default(), line))
+    printable(
+        &match (&line.dead_letter, StoredEnvelope::parse(text.as_bytes())) {
+            (Some(letter), _) => format!("{:.3}  dead letter: {}", letter.timestamp, letter.reason),
+            (None, Ok(event)) => format!(
+                "{:.3}  {}  {}  {}",
+                event.timestamp, event.id, event.source, event.event_type
+            ),
+            (None, Err(_)) => text[..text.floor_char_boundary(400)].to_owned(),
+        },
+    )
 }

@@ -1,13 +1,12 @@
 //! Starts the admin, on plain TCP or TLS.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use axum::serve::Listener;
 use hook_admin::Admin;
 use hook_kafka::Cluster;
 use hook_serve::tls;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::net::TcpListener;
 
 use super::{Process, Role};
 use crate::{
@@ -15,8 +14,6 @@ use crate::{
     ops::Probe,
     settings::{ADMIN_TOKEN, Mistakes, Settings},
 };
-
-const MAX_HANDSHAKES: usize = 256;
 
 /// The roles that can start. Only beside others may the admin be left out.
 pub(super) fn startable(roles: &[Role], settings: &Settings) -> Result<Vec<Role>, Mistakes> {
@@ -43,7 +40,6 @@ impl Process {
         let acceptor = acceptor.context("admin.tls_cert and admin.tls_key")?;
         let deliver = Arc::new(settings.deliver.checked()?);
         let admin = Admin::new(own.base.clone(), deliver, cluster, self.stop.clone())?;
-        admin.set_sources(sources::for_admin(settings, self.serve_address));
         let tcp = TcpListener::bind(own.listen).await;
         let tcp = tcp.with_context(|| format!("cannot listen on {} (admin.listen)", own.listen))?;
         let address = tcp.local_addr()?;
@@ -55,58 +51,23 @@ impl Process {
         }
         self.certificates.extend(acceptor.clone());
         (self.admin_address, self.admin) = (Some(address), Some(admin.clone()));
+        self.give_admin_sources(settings);
         let probed = admin.clone();
         self.probes.push(Probe {
             role: "admin",
             check: Box::new(move || probed.readiness()),
         });
         self.roles.spawn(async move {
-            match acceptor {
-                None => admin.run(tcp).await,
-                Some(acceptor) => {
-                    admin
-                        .run(Secured {
-                            tcp,
-                            acceptor,
-                            handshakes: JoinSet::new(),
-                        })
-                        .await
-                }
-            }
+            admin.run(tcp, acceptor).await;
             0
         });
         Ok(())
     }
-}
 
-/// Shakes hands side by side, so that a slow client holds up no other.
-struct Secured {
-    tcp: TcpListener,
-    acceptor: tls::Acceptor,
-    handshakes: JoinSet<Option<(tls::Stream, SocketAddr)>>,
-}
-
-impl Listener for Secured {
-    type Io = tls::Stream;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (tls::Stream, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = Listener::accept(&mut self.tcp), if self.handshakes.len() < MAX_HANDSHAKES => {
-                    let acceptor = self.acceptor.clone();
-                    self.handshakes.spawn(async move { Some((acceptor.accept(stream).await?, peer)) });
-                }
-                Some(ended) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = ended {
-                        return connection;
-                    }
-                }
-            }
+    pub(super) fn give_admin_sources(&self, settings: &Settings) {
+        if let Some(admin) = &self.admin {
+            admin.set_sources(sources::for_admin(settings, self.serve_address));
+            admin.set_definitions(settings.sources());
         }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
     }
 }

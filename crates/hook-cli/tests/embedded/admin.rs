@@ -1,4 +1,9 @@
-use std::io::Read;
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
+    thread,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 
@@ -105,6 +110,13 @@ fn bad_input_is_named() {
         ("GET /api/v1/events?since=yesterday", "", "since"),
         ("GET /api/v1/events?sauce=github", "", "sauce"),
         ("GET /api/v1/overview?hours=0", "", "hours"),
+        ("GET /api/v1/stream?topic=sys.endpoints", "", "topic"),
+        ("GET /api/v1/stream?last=101", "", "last"),
+        (
+            "POST /api/v1/dead-letters/ingest",
+            r#"{"id":"0:0"}"#,
+            "`id`",
+        ),
         (
             "POST /api/v1/replays",
             r#"{"selection":{"id":["evt_1"]}}"#,
@@ -141,8 +153,13 @@ fn bad_input_is_named() {
         ("events show nothing", 3),
         ("tail --forward localhost:1", 2),
     ] {
-        let finished = site.run(&Vec::from_iter(command.split(' ')));
+        let mut args = Vec::from_iter(command.split(' '));
+        let finished = site.run(&args);
         assert_eq!(finished.code, Some(code), "{command}: {}", finished.stderr);
+        if args[0] != "events" {
+            args.push("--direct");
+            assert_eq!(site.run(&args).code, Some(code), "{args:?}");
+        }
     }
     let stranger = Site::new().with("HOOK_ADMIN__TOKEN", "not-the-right-token");
     assert_eq!(stranger.run(&["status", "--admin-url", &url]).code, Some(4));
@@ -234,12 +251,17 @@ fn an_endpoint_is_managed_and_its_failure_replayed_with_only_a_url_and_a_token()
         kafka.read("core")[0].value()
     );
     assert_eq!(site.output(&["events", "show", &webhook.delivery]), told);
-    let refused = site.run(&["replay", "--id", &webhook.delivery]).stderr;
+    let refused = site
+        .run(&["replay", "--id", &webhook.delivery, "--direct"])
+        .stderr;
     assert!(refused.contains("is no event id"), "{refused}");
-    assert_eq!(ask(&["dlq"]), site.json(&["dlq"]));
-    assert_eq!(ask(&["dlq", "show", &id]), site.json(&["dlq", "show", &id]));
+    assert_eq!(ask(&["dlq"]), site.json(&["dlq", "--direct"]));
     assert_eq!(
-        ask(&["replay", "--id", &id, "--dry-run"])[0]["endpoint"],
+        ask(&["dlq", "show", &webhook.delivery]),
+        site.json(&["dlq", "show", &id, "--direct"])
+    );
+    assert_eq!(
+        ask(&["replay", "--id", &webhook.delivery, "--dry-run"])[0]["endpoint"],
         "app"
     );
     let tested = site.run(&["endpoints", "test", "app"]);
@@ -260,7 +282,7 @@ fn an_endpoint_is_managed_and_its_failure_replayed_with_only_a_url_and_a_token()
     let done = ask(&["replay", "--id", &id, "--wait"]);
     assert_eq!(done["progress"]["completed"], 1);
     let cancel = ["replay", "--cancel", done["replay"]["id"].as_str().unwrap()];
-    for flags in [&[][..], &["--admin-url", &url]] {
+    for flags in [&["--direct"][..], &["--admin-url", &url]] {
         let refused = site.run(&[&cancel[..], flags].concat()).stderr;
         assert!(refused.contains("has finished"), "{refused}");
     }
@@ -348,7 +370,8 @@ fn a_filtered_stream_beats_while_other_sources_are_busy() {
         Webhook::new("{}").accepted_by(hook.ingress());
         // It ends with an error once nothing more has come.
         let _ = stream.read_to_end(&mut received);
-        received.windows(5).any(|part| part == b"\r\n\r\n\n")
+        // The first empty line comes at once.
+        received.windows(6).any(|part| part == b"\r\n\r\n\n\n")
     });
 }
 
@@ -359,7 +382,7 @@ fn tail_forwards_new_events_signed_and_unchanged() {
         .with("FORWARD_SECRET", ENDPOINT_SECRET);
     let (hook, kafka) = start(&site, &["dev"]);
     let admin_url = format!("http://{}", hook.admin());
-    for (count, flags) in [(1, &[][..]), (2, &["--admin-url", &admin_url])] {
+    for (count, flags) in [(1, &["--direct"][..]), (2, &["--admin-url", &admin_url])] {
         let receiver = Receiver::always(204);
         let url = receiver.url();
         let tail = site.spawn(site.command(&[&["tail", "--forward", &url], flags].concat()));
@@ -395,7 +418,7 @@ fn the_admin_speaks_tls_and_starts_without_kafka() {
         .with("HOOK_ADMIN__TLS_KEY", "tls.key");
     let root = install(&site);
     let hook = site.start(&["admin"]);
-    let _silent = std::net::TcpStream::connect(hook.admin()).unwrap();
+    let _silent = open(hook.admin(), b"");
     let request = format!("GET /api/v1/status HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n");
     wait_until("it to say that Kafka is away", || {
         root.call(hook.admin(), request.as_bytes())
@@ -404,4 +427,60 @@ fn the_admin_speaks_tls_and_starts_without_kafka() {
     });
     assert!(!hook.is_ready());
     hook.stop();
+}
+
+#[test]
+fn connections_are_capped_and_those_with_no_token_give_way() {
+    let site = Site::new().with_tokens();
+    let hook = site.start(&["admin"]);
+    let request = format!(
+        "GET /api/v1/status HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    );
+    let (mut known, mut start) = (open(hook.admin(), request.as_bytes()), [0; 12]);
+    known.read_exact(&mut start).unwrap();
+    let began = Instant::now();
+    let silent = Vec::from_iter((1..256).map(|_| open(hook.admin(), b"")));
+    assert_eq!(hook.call(TOKEN, "GET /api/v1/status", "").status, 200);
+    assert!(
+        began.elapsed() >= Duration::from_secs(5),
+        "it did not wait for a place"
+    );
+    for mut stream in silent {
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    }
+    let last = request.replace("Host", "Connection: close\r\nHost");
+    known.write_all(last.as_bytes()).unwrap();
+    let mut rest = String::new();
+    known.read_to_string(&mut rest).unwrap();
+    assert!(rest.contains("HTTP/1.1 200"), "{rest}");
+}
+
+#[test]
+fn every_command_warns_of_an_index_that_is_being_built() {
+    // A real index of a test's size is built too soon, so this stands in for the admin.
+    let admin = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", admin.local_addr().unwrap());
+    let state = json!({
+        "version": "0", "read_only": false, "kafka_reachable": true, "brokers": "", "topic_prefix": "",
+        "index": {"catching_up": true, "read": 1, "behind": 42},
+    });
+    thread::spawn(move || {
+        for mut stream in admin.incoming().flatten() {
+            let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            lines.find(String::is_empty);
+            let _ = write!(stream, "HTTP/1.0 200 OK\r\n\r\n{state}");
+        }
+    });
+    let site = Site::new().with_tokens().with("HOOK_ADMIN__URL", &url);
+    for command in [
+        "status",
+        "events",
+        "rejections",
+        "endpoints",
+        "dlq",
+        "replay --list",
+    ] {
+        let warned = site.run(&Vec::from_iter(command.split(' '))).stderr;
+        assert!(warned.contains("42 records to go"), "{command}: {warned}");
+    }
 }

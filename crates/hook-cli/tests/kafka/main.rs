@@ -8,6 +8,7 @@ mod dedup;
 mod deliver;
 mod ingress;
 mod relay;
+mod ways;
 
 /// An envelope as another producer might write it, `seconds` into 2027.
 fn envelope(name: &str, entity: Option<&str>, seconds: i64) -> String {

@@ -67,9 +67,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// For a caller that has an index of its own. Each item names an envelope in core or a dead
-    /// letter of a delivery.
-    pub fn of(selection: Selection, mut items: Vec<Item>) -> Self {
+    fn of(selection: Selection, mut items: Vec<Item>) -> Self {
         items.sort_by_key(|item| item.timestamp);
         Self {
             selection,

@@ -1,8 +1,43 @@
 //! Which deliveries have one status now, from their records in order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use crate::records::{Delivery, Status};
+use hook_kafka::Cluster;
+use jiff::Timestamp;
+
+use crate::{
+    Error, Topics,
+    records::{Delivery, Status},
+    topics::scan,
+};
+
+/// By event and endpoint, the status of these events' deliveries that have changed since then.
+pub fn statuses_since(
+    cluster: &Cluster,
+    topics: &Topics,
+    since: Timestamp,
+    event_ids: &HashSet<&str>,
+) -> Result<HashMap<(String, String), Status>, Error> {
+    use Status::{Completed, Failed, Filtered, Pending};
+    let mut each = [Pending, Completed, Failed, Filtered].map(Statuses::new);
+    scan(cluster, &topics.attempts, Some(since), |message| {
+        let event_id = String::from_utf8_lossy(message.key().unwrap_or_default());
+        if event_ids.contains(&*event_id)
+            && let Ok(record) =
+                serde_json::from_slice::<Delivery>(message.value().unwrap_or_default())
+        {
+            each.iter_mut()
+                .for_each(|statuses| statuses.take_in(record.clone()));
+        }
+        Ok(())
+    })?;
+    let found = each.iter().flat_map(|statuses| {
+        let keys = statuses.deliveries.keys();
+        keys.filter(|(event_id, endpoint)| statuses.has(event_id, endpoint))
+            .map(|key| (key.clone(), statuses.wanted))
+    });
+    Ok(found.collect())
+}
 
 pub(super) struct Statuses {
     wanted: Status,

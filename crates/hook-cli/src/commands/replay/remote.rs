@@ -1,70 +1,60 @@
-//! `hook replay --admin-url`
+//! `hook replay` through the admin.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use anyhow::Result;
-use hook_admin::model::{Endpoint, Preview, ReplayRequest, ReplayState};
-use hook_deliver::replay::State;
+use hook_admin::model::{Preview, ReplayRequest, ReplayState};
+use hook_deliver::replay::Selection;
 use http::Method;
 
-use super::{Args, bar, conclude, print_plan, print_replays, warn_if_paused};
-use crate::api::Api;
+use super::Replays;
+use crate::{
+    api::{Api, wait},
+    commands::events,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const ALL: [(&str, bool); 1] = [("all", true)];
 
-pub async fn run(api: &Api, args: &Args) -> Result<()> {
-    if let Some(id) = &args.cancel {
-        let cancelled: ReplayState = api
-            .send(Method::POST, &["replays", id, "cancel"], &())
-            .await?;
-        return print_replays(&[cancelled.replay], args.json);
-    } else if args.list {
-        let latest: Vec<ReplayState> = api.get(&["replays"], &()).await?;
-        let replays = latest.into_iter().rev().map(|state| state.replay);
-        return print_replays(&Vec::from_iter(replays), args.json);
+fn request(selection: Selection, to: Option<&str>, by: Option<&str>) -> Result<ReplayRequest> {
+    Ok(ReplayRequest {
+        selection: serde_json::from_value(serde_json::to_value(selection)?)?,
+        to: to.map(str::to_owned),
+        by: by.map(str::to_owned),
+    })
+}
+
+impl Replays for Api {
+    fn list(&self) -> Result<Vec<ReplayState>> {
+        let mut replays: Vec<_> = wait(self.get(&["replays"], &ALL))?;
+        replays.reverse();
+        Ok(replays)
     }
-    let request = ReplayRequest {
-        selection: serde_json::from_value(serde_json::to_value(args.selection()?)?)?,
-        to: args.to.clone(),
-    };
-    if args.to.is_none() && !args.into_core {
-        // With none named, any may be a target.
-        for Endpoint { name, pause, .. } in api.get::<Vec<Endpoint>>(&["endpoints"], &()).await? {
-            if args.endpoints.is_empty() || args.endpoints.contains(&name) {
-                warn_if_paused(&name, pause);
-            }
-        }
+
+    fn cancel(&self, id: &str) -> Result<ReplayState> {
+        wait(self.send(Method::POST, &["replays", id, "cancel"], &()))
     }
-    if args.dry_run {
-        let preview: Preview = api
-            .send(Method::POST, &["replays", "preview"], &request)
-            .await?;
-        if preview.sample.len() < preview.total {
-            eprintln!("the admin lists only the oldest {}", preview.sample.len());
-        }
-        return print_plan(&preview.sample, preview.total, args.json);
+
+    fn resolve(&self, name: &str) -> Result<String> {
+        wait(events::resolve(self, name))
     }
-    let mut state: ReplayState = api.send(Method::POST, &["replays"], &request).await?;
-    if !args.into_core {
-        eprintln!("started; --cancel {} ends it", state.replay.id);
+
+    fn preview(&self, selection: Selection, to: Option<&str>) -> Result<Preview> {
+        let request = request(selection, to, None)?;
+        wait(self.send_with(Method::POST, &["replays", "preview"], &ALL, &request))
     }
-    let shown = bar(
-        if args.wait { "delivering" } else { "queueing" },
-        state.replay.total,
-    );
-    while state.replay.state == State::Queueing || args.wait && !state.finished {
-        tokio::time::sleep(POLL_INTERVAL).await;
-        state = api.get(&["replays", &state.replay.id], &()).await?;
-        shown.set_position(if args.wait {
-            state.progress.settled()
-        } else {
-            state.replay.queued
-        });
+
+    fn start(&mut self, selection: Selection, to: Option<&str>, by: &str) -> Result<ReplayState> {
+        wait(self.send(
+            Method::POST,
+            &["replays"],
+            &request(selection, to, Some(by))?,
+        ))
     }
-    drop(shown);
-    conclude(
-        &state.replay,
-        args.wait.then_some(state.progress),
-        args.json,
-    )
+
+    fn advance(&mut self, state: ReplayState, on_queued: &dyn Fn(u64)) -> Result<ReplayState> {
+        on_queued(state.replay.queued);
+        thread::sleep(POLL_INTERVAL);
+        wait(self.get(&["replays", &state.replay.id], &()))
+    }
 }

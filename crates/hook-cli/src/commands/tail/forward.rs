@@ -7,9 +7,8 @@ use bytes::Bytes;
 use hook_deliver::{Credentials, Endpoint, Options, Sender, generate_secret};
 use relay_core::envelope::StoredEnvelope;
 use secrecy::ExposeSecret;
-use tokio::runtime::Handle;
 
-use crate::{settings::Settings, terminal::printable};
+use crate::{api::wait, settings::Settings, terminal::printable};
 
 /// Posts as delivery would, but once.
 pub struct Forward {
@@ -47,8 +46,8 @@ impl Forward {
         let sent = self
             .sender
             .once(&self.endpoint, &event.id, Bytes::copy_from_slice(envelope));
-        let outcome = Handle::current().block_on(sent);
-        let outcome = outcome.map_or_else(|error| error.to_string(), |attempt| attempt.summary());
+        let outcome =
+            wait(sent).map_or_else(|error| error.to_string(), |attempt| attempt.summary());
         eprintln!(
             "{}",
             printable(&format!("forwarded {}: {outcome}", event.id))

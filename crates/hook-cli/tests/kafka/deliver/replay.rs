@@ -8,13 +8,6 @@ use crate::common::{
     receiver::{ENDPOINT_SECRET, Receiver, status},
 };
 
-const SHOP: &str = r#"
-[sources.shop]
-type = "{body.FIELD}"
-id = "{header.x-github-delivery}"
-verify = { header = "X-Hub-Signature-256", prefix = "sha256=", signed = "{body}" }
-"#;
-
 fn json_of(site: &Site, line: &str) -> Value {
     let args: Vec<_> = line.split(' ').chain(["--json"]).collect();
     serde_json::from_str(&site.output(&args)).unwrap()
@@ -137,40 +130,6 @@ fn a_replay_gives_a_new_endpoint_the_past_and_can_be_cancelled() {
         json!([])
     );
     kafka.expect("dlq", 0);
-}
-
-#[test]
-fn an_unusable_request_is_ingested_once_its_cause_is_mended() {
-    let kafka = Kafka::real();
-    let site = kafka
-        .site()
-        .with("HMAC_SECRET_SHOP", crate::common::process::SECRET);
-    let define = |field: &str| site.write("hook.toml", SHOP.replace("FIELD", field));
-    define("wrong");
-    let hook = site.start(&["run"]);
-    let webhook = Webhook {
-        source: "shop".to_owned(),
-        ..Webhook::new(r#"{"kind":"order\u001b"}"#)
-    };
-    assert_eq!(webhook.post(hook.ingress()).status, 400);
-    kafka.expect("dlq", 1);
-    assert!(site.output(&["dlq"]).contains("request from shop"));
-    assert_eq!(site.run(&["dlq", "ingest"]).code, Some(1));
-
-    define("kind");
-    json_of(&site, "dlq ingest --dry-run");
-    kafka.expect("shop", 0);
-    for _ in 0..2 {
-        assert_eq!(
-            json_of(&site, "dlq ingest")[0]["events"],
-            json!([webhook.id()])
-        );
-    }
-    kafka.expect("sys.outcomes", 1);
-    assert_eq!(
-        kafka.expect("core", 1)[0].json()["data"]["kind"],
-        "order\u{1b}"
-    );
 }
 
 #[test]
