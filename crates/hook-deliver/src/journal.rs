@@ -29,14 +29,17 @@ pub(crate) enum Topic {
 
 /// A lane, a status and a failure.
 type Ending = (LaneName, &'static str, Option<&'static str>);
+/// How many, and one's reason.
+type Endings = HashMap<Ending, (u64, Option<String>)>;
 
 #[derive(Default)]
 pub(crate) struct Journal {
     state: Vec<(Vec<u8>, Option<Bytes>)>,
     records: Vec<(Topic, Record)>,
     pub bytes: usize,
-    /// How many, and one's reason. Only committed work is counted.
-    ended: HashMap<Ending, (u64, Option<String>)>,
+    ended: Endings,
+    /// Only committed work is counted.
+    flushed: Endings,
 }
 
 impl Journal {
@@ -131,6 +134,7 @@ impl Journal {
 
     pub fn flush(&mut self, topics: &Topics, output: &mut Output<'_>) -> Result<(), Error> {
         self.bytes = 0;
+        self.flushed = std::mem::take(&mut self.ended);
         for (key, value) in self.state.drain(..) {
             output.write_state(&key, value.as_deref())?;
         }
@@ -147,7 +151,7 @@ impl Journal {
     }
 
     pub fn committed(&mut self) {
-        for ((lane, status, failure), (count, reason)) in self.ended.drain() {
+        for ((lane, status, failure), (count, reason)) in self.flushed.drain() {
             let endpoint = endpoint_of(&lane);
             count_ended(endpoint, status, failure, count);
             if failure.is_some() {

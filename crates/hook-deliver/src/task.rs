@@ -253,7 +253,8 @@ impl Task for DeliverTask {
         }
         Ok(Wish {
             commit: moved || self.store.journal.bytes > 0,
-            commit_now: self.store.has_claims() || self.store.journal.bytes >= MAX_JOURNAL_BYTES,
+            commit_now: self.store.has_claims(),
+            is_full: self.store.journal.bytes >= MAX_JOURNAL_BYTES,
             busy: self.store.is_sending(),
             wake_in: if has_more {
                 Some(Duration::ZERO)
@@ -268,7 +269,7 @@ impl Task for DeliverTask {
     }
 
     fn flush(&mut self, output: &mut Output<'_>) -> Result<(), Error> {
-        self.store.journal.flush(&self.shared.topics, output)
+        self.store.flush(output)
     }
 
     fn committed(&mut self) {

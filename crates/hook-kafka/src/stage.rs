@@ -6,7 +6,8 @@
 //!
 //! A stage that answers [`Stage::room`] works in the background: its tasks finish a record some
 //! time after they are given it, and hold the offset back until then. They write only in
-//! [`Task::flush`], so that no transaction is open when a rebalance drops them.
+//! [`Task::flush`], so that no transaction is open when a rebalance drops them, and they go on
+//! working while it is committed.
 
 use std::{
     sync::{
@@ -101,8 +102,10 @@ pub enum Phase {
 pub struct Wish {
     /// It has something to commit.
     pub commit: bool,
-    /// It cannot go on until then.
+    /// Some of its work waits for that.
     pub commit_now: bool,
+    /// It must be given no more input until then.
+    pub is_full: bool,
     /// A stop should wait for it.
     pub busy: bool,
     /// The longest that the loop may sleep. Unparking the loop's thread wakes it sooner.
@@ -142,7 +145,7 @@ pub trait Task {
     /// Writes what the task has put off. The commit follows.
     fn flush(&mut self, output: &mut Output<'_>) -> Result<(), Error>;
 
-    /// What was flushed is now committed.
+    /// What was flushed last is now committed.
     fn committed(&mut self);
 }
 

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use hook_kafka::{Error, Partition};
+use hook_kafka::{Error, Partition, stage::Output};
 use jiff::Timestamp;
 
 use crate::{
@@ -51,8 +51,9 @@ pub(super) struct Store {
     /// Only the lanes that have something here.
     queues: HashMap<LaneName, Queue>,
     leases: HashMap<(i64, LaneName), (Lease, Pending)>,
-    /// Retries that start once the commit is through.
+    /// Retries that wait for the next commit, and for the one under way.
     claims: Vec<(Reservation, Job)>,
+    flushed_claims: Vec<(Reservation, Job)>,
     sequence: i64,
     input: Partition,
     state: Place,
@@ -73,6 +74,7 @@ impl Store {
             queues: HashMap::new(),
             leases: HashMap::new(),
             claims: Vec::new(),
+            flushed_claims: Vec::new(),
             sequence: 0,
             input: input.clone(),
             state: Place {
@@ -295,9 +297,14 @@ impl Store {
         Ok(())
     }
 
+    pub fn flush(&mut self, output: &mut Output<'_>) -> Result<(), Error> {
+        self.flushed_claims.append(&mut self.claims);
+        self.journal.flush(&self.shared.topics, output)
+    }
+
     pub fn committed(&mut self) {
         self.journal.committed();
-        for (reservation, job) in self.claims.drain(..) {
+        for (reservation, job) in self.flushed_claims.drain(..) {
             reservation.0.submit(job);
         }
     }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -30,6 +30,10 @@ struct Slot<T> {
     next_offset: i64,
     /// It has work in the open transaction.
     touched: bool,
+    /// It has work in the commit that is under way.
+    committing: bool,
+    /// The group has no offset for it, and Kafka has deleted records of it.
+    may_have_missed: bool,
     /// Until then it is neither fetched nor given a turn.
     held_up: Option<Instant>,
 }
@@ -39,6 +43,8 @@ pub(super) struct Assignment<T> {
     slots: Vec<Slot<T>>,
     generation: Arc<ConsumerGroupMetadata>,
     turns: usize,
+    commit_started: Option<Instant>,
+    commit_duration: metrics::Histogram,
 }
 
 impl<T: Task> Assignment<T> {
@@ -82,6 +88,8 @@ impl<T: Task> Assignment<T> {
                 },
                 task: context.stage.task(&partition, &state_partitions[home]),
                 touched: offset != Some(next_offset),
+                committing: false,
+                may_have_missed: offset.is_none() && start > 0 && next_offset == start,
                 held_up: context
                     .held_up
                     .get(&partition)
@@ -101,6 +109,8 @@ impl<T: Task> Assignment<T> {
             slots,
             generation,
             turns: 0,
+            commit_started: None,
+            commit_duration: context.metrics.commit_duration.clone(),
         };
         assignment.restore(context)?;
 
@@ -132,9 +142,10 @@ impl<T: Task> Assignment<T> {
             .iter()
             .map(|slot| slot.state.partition.clone())
             .collect();
-        let mut tasks: HashMap<&[u8], &mut T> = HashMap::new();
+        let mut tasks = HashMap::new();
         for slot in &mut self.slots {
-            tasks.insert(slot.state.key_prefix.as_bytes(), &mut slot.task);
+            let gap = slot.may_have_missed.then_some(&slot.partition);
+            tasks.insert(slot.state.key_prefix.as_bytes(), (&mut slot.task, gap));
         }
         let stopped = || context.stop.is_cancelled();
         Reader::read_all(
@@ -149,12 +160,23 @@ impl<T: Task> Assignment<T> {
                     .map(<[u8]>::len)
                     .sum();
                 let (prefix, own_key) = key.split_at(prefix_length);
-                tasks
-                    .get_mut(prefix)
-                    .map_or(Ok(()), |task| task.restore(own_key, message.value()))
+                let Some((task, gap)) = tasks.get_mut(prefix) else {
+                    return Ok(());
+                };
+                // State shows that the group has been here, so Kafka has dropped its offset.
+                if let Some(partition) = gap.take() {
+                    context.metrics.expired.increment(1);
+                    tracing::error!(
+                        "{} was away for so long that Kafka forgot its place in {partition}, and may have deleted records that it never read",
+                        context.metrics.role
+                    );
+                }
+                task.restore(own_key, message.value())
             },
         )?;
-        tasks.into_values().try_for_each(T::restored)
+        tasks
+            .into_values()
+            .try_for_each(|(task, _)| task.restored())
     }
 
     pub fn process(
@@ -192,6 +214,7 @@ impl<T: Task> Assignment<T> {
             slot.touched |= wish.commit || wish.commit_now;
             all.commit |= slot.touched;
             all.commit_now |= wish.commit_now;
+            all.is_full |= wish.is_full;
             all.busy |= wish.busy;
             all.wake_in = all.wake_in.into_iter().chain(wish.wake_in).min();
         }
@@ -257,13 +280,24 @@ impl<T: Task> Assignment<T> {
         Ok(Some(total_lag))
     }
 
-    /// Commits every touched partition's offset, moved or not: that is what fences a copy that
-    /// has lost the partition. Returns whether there was anything to commit.
     pub fn commit(
         &mut self,
         membership: &Membership,
         transaction: &mut Transactions,
-    ) -> Result<bool, Error> {
+    ) -> Result<(), Error> {
+        self.start_commit(membership, transaction)?;
+        self.await_commit(transaction, Duration::MAX).map(drop)
+    }
+
+    /// Waits for the commit before. Takes every touched partition's offset, moved or not: that is
+    /// what fences a copy that has lost the partition.
+    pub fn start_commit(
+        &mut self,
+        membership: &Membership,
+        transaction: &mut Transactions,
+    ) -> Result<(), Error> {
+        self.await_commit(transaction, Duration::MAX)?;
+        let started = Instant::now();
         let mut offsets = TopicPartitionList::new();
         for slot in self.slots.iter_mut().filter(|slot| slot.touched) {
             slot.task.flush(&mut Output {
@@ -274,16 +308,30 @@ impl<T: Task> Assignment<T> {
             let next = slot.task.first_unfinished().unwrap_or(slot.next_offset);
             offset.set_offset(Offset::Offset(next))?;
             offset.set_metadata(slot.state.partition.number.to_string());
+            (slot.touched, slot.committing) = (false, true);
         }
         if offsets.count() == 0 {
-            return Ok(false);
+            return Ok(());
         }
-        transaction.commit(&offsets, &self.generation, membership)?;
-        for slot in self.slots.iter_mut().filter(|slot| slot.touched) {
-            slot.touched = false;
-            slot.task.committed();
+        self.commit_started = Some(started);
+        transaction.start_commit(offsets, &self.generation, membership)
+    }
+
+    /// Tells the tasks if their commit is through. Returns whether another can start at once.
+    pub fn await_commit(
+        &mut self,
+        transaction: &mut Transactions,
+        patience: Duration,
+    ) -> Result<bool, Error> {
+        let is_through = transaction.await_commit(patience)?;
+        if let Some(started) = self.commit_started.take_if(|_| is_through) {
+            self.commit_duration.record(started.elapsed());
+            for slot in self.slots.iter_mut().filter(|slot| slot.committing) {
+                slot.committing = false;
+                slot.task.committed();
+            }
         }
-        Ok(true)
+        Ok(is_through)
     }
 }
 

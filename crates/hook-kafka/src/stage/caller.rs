@@ -1,12 +1,22 @@
-//! A deadline for a call that may ignore its own.
+//! Makes a blocking call on another thread, under a deadline that the call may ignore.
 //!
 //! librdkafka's `send_offsets_to_transaction` waits for its answer without a limit, and after an
 //! outage of every broker the answer may never come.
 
-use std::{sync::mpsc, thread, time::Duration};
+use std::{
+    sync::mpsc::{self, RecvTimeoutError},
+    task::Poll,
+    thread,
+    time::{Duration, Instant},
+};
 
 /// A thread that makes the calls. After a timeout it is stuck, and must be dropped.
 pub(super) struct Caller(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+
+pub(super) struct Call<T> {
+    answer: mpsc::Receiver<T>,
+    deadline: Instant,
+}
 
 impl Caller {
     pub fn new() -> Self {
@@ -15,17 +25,32 @@ impl Caller {
         Self(calls)
     }
 
-    /// `None` if it has not returned in time.
-    pub fn call<T: Send + 'static>(
+    /// This thread is unparked when the call returns.
+    pub fn start<T: Send + 'static>(
         &self,
         call: impl FnOnce() -> T + Send + 'static,
         timeout: Duration,
-    ) -> Option<T> {
-        let (answer, answered) = mpsc::sync_channel(1);
-        self.0
-            .send(Box::new(move || drop(answer.send(call()))))
-            .ok()?;
-        answered.recv_timeout(timeout).ok()
+    ) -> Call<T> {
+        let ((reply, answer), waiter) = (mpsc::sync_channel(1), thread::current());
+        let _ = self.0.send(Box::new(move || {
+            let _ = reply.send(call());
+            waiter.unpark();
+        }));
+        Call {
+            answer,
+            deadline: Instant::now() + timeout,
+        }
+    }
+}
+
+impl<T> Call<T> {
+    /// Waits for at most `patience`. Ready with `None` if the call has not returned in time.
+    pub fn poll(&self, patience: Duration) -> Poll<Option<T>> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        match self.answer.recv_timeout(left.min(patience)) {
+            Err(RecvTimeoutError::Timeout) if patience < left => Poll::Pending,
+            answer => Poll::Ready(answer.ok()),
+        }
     }
 }
 
@@ -36,10 +61,11 @@ mod tests {
     #[test]
     fn a_call_that_never_returns_is_given_up() {
         let (caller, (_held, never)) = (Caller::new(), mpsc::channel::<()>());
-        assert_eq!(caller.call(|| 1, Duration::from_secs(60)), Some(1));
-        assert_eq!(
-            caller.call(move || never.recv(), Duration::from_millis(10)),
-            None
-        );
+        let quick = caller.start(|| 1, Duration::from_secs(60));
+        assert_eq!(quick.poll(Duration::MAX), Poll::Ready(Some(1)));
+        let stuck = caller.start(move || never.recv(), Duration::from_millis(10));
+        assert_eq!(stuck.poll(Duration::MAX), Poll::Ready(None));
+        let behind = caller.start(|| 1, Duration::from_secs(60));
+        assert_eq!(behind.poll(Duration::ZERO), Poll::Pending);
     }
 }

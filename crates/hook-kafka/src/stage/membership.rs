@@ -21,6 +21,7 @@ use crate::{
 const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) enum Change {
+    /// The group waits until the session calls [`Membership::let_go`].
     Revoked,
     /// Fetching starts when the session calls `assign`, after it has restored the state.
     Assigned(Vec<Partition>),
@@ -42,13 +43,15 @@ impl ConsumerContext for Rebalances {
         event: RDKafkaRespErr,
         list: &mut TopicPartitionList,
     ) {
-        let change = if event != RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            let _ = consumer.unassign();
-            Change::Revoked
-        } else if self.closing.load(Relaxed) {
-            let _ = consumer.assign(&TopicPartitionList::new());
-            Change::Revoked
-        } else {
+        let is_assignment = event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        if self.closing.load(Relaxed) {
+            let _ = match is_assignment {
+                true => consumer.assign(&TopicPartitionList::new()),
+                false => consumer.unassign(),
+            };
+            return;
+        }
+        let change = if is_assignment {
             let elements = list.elements();
             Change::Assigned(
                 elements
@@ -56,6 +59,8 @@ impl ConsumerContext for Rebalances {
                     .map(|element| Partition::new(element.topic(), element.partition()))
                     .collect(),
             )
+        } else {
+            Change::Revoked
         };
         *self.change.lock() = Some(change);
     }
@@ -120,6 +125,10 @@ impl Membership {
         self.consumer().context().change.lock().is_some()
     }
 
+    pub fn let_go(&self) {
+        let _ = self.consumer().unassign();
+    }
+
     pub fn take_change(&self) -> Option<Change> {
         self.consumer().context().change.lock().take()
     }
@@ -128,7 +137,10 @@ impl Membership {
 impl Drop for Membership {
     fn drop(&mut self) {
         self.consumer().context().closing.store(true, Relaxed);
-        // librdkafka will not close while it waits for the answer to an assignment.
+        // librdkafka will not close while it waits for the answer to a rebalance.
+        if let Some(Change::Revoked) = self.take_change() {
+            self.let_go();
+        }
         let _ = self.consumer().assign(&TopicPartitionList::new());
         close(self.consumer.take(), CLOSE_WAIT);
     }

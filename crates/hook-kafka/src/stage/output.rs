@@ -2,6 +2,7 @@
 
 use std::{
     sync::Arc,
+    task::Poll,
     thread,
     time::{Duration, Instant},
 };
@@ -16,7 +17,10 @@ use rdkafka::{
 };
 use relay_core::record::Record;
 
-use super::{caller::Caller, membership::Membership};
+use super::{
+    caller::{Call, Caller},
+    membership::Membership,
+};
 use crate::{
     Cluster, Error, Message, Partition, Refusal, WriteError,
     cluster::{Quiet, close, quiet_through},
@@ -27,6 +31,8 @@ use crate::{
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 /// rdkafka's own waiting is in steps of 100 ms, thirty times a whole transaction.
 const WAIT_STEP: Duration = Duration::from_micros(150);
+
+type StageProducer = BaseProducer<Failures>;
 
 /// Where one task's state lives.
 pub(super) struct StateHome {
@@ -71,8 +77,9 @@ impl Output<'_> {
 pub(super) struct Transactions {
     /// The first has the turn. A producer that begins while the broker is still finishing its
     /// last transaction is turned away, and librdkafka then waits a fixed 20 ms.
-    producers: Vec<Arc<BaseProducer<Failures>>>,
+    producers: Vec<Arc<StageProducer>>,
     caller: Caller,
+    commit: Option<Call<Result<(), Error>>>,
     cluster: Arc<Cluster>,
     open: bool,
 }
@@ -82,6 +89,7 @@ impl Transactions {
         let mut transactions = Self {
             producers: Vec::new(),
             caller: Caller::new(),
+            commit: None,
             cluster: cluster.clone(),
             open: false,
         };
@@ -108,11 +116,12 @@ impl Transactions {
         Ok(transactions)
     }
 
-    fn producer(&self) -> &BaseProducer<Failures> {
+    fn producer(&self) -> &StageProducer {
         &self.producers[0]
     }
 
     fn begin(&mut self) -> Result<(), Error> {
+        self.await_commit(Duration::MAX)?;
         if !self.open && self.cluster.embedded.is_none() {
             self.producer().begin_transaction()?;
             self.open = true;
@@ -128,89 +137,97 @@ impl Transactions {
         let topic = record.topic;
         let sent = match self.producer().send(record) {
             Err((error, record)) if WriteError::from(&error) == WriteError::Busy => {
-                self.wait_for_acknowledgements()?;
+                wait_for_acknowledgements(self.producer())?;
                 self.producer().send(record)
             }
             sent => sent,
         };
         sent.map_err(|(error, record)| {
-            self.explain(not_written(topic, &error, &record.delivery_opaque))
+            let error = not_written(topic, &error, &record.delivery_opaque);
+            explain(self.producer(), error)
         })
     }
 
     /// `generation` is the group's as it was when the partitions were assigned. The broker
     /// refuses it once they have gone to another copy.
-    pub fn commit(
+    pub fn start_commit(
         &mut self,
-        offsets: &TopicPartitionList,
+        offsets: TopicPartitionList,
         generation: &Arc<ConsumerGroupMetadata>,
         membership: &Membership,
     ) -> Result<(), Error> {
         if self.cluster.embedded.is_some() {
-            self.wait_for_acknowledgements()?;
-            return Ok(membership.consumer().commit(offsets, CommitMode::Sync)?);
+            wait_for_acknowledgements(self.producer())?;
+            return Ok(membership.consumer().commit(&offsets, CommitMode::Sync)?);
         }
         self.begin()?;
-        let (producer, offsets, generation) = (
-            self.producers[0].clone(),
-            offsets.clone(),
-            generation.clone(),
-        );
-        let send = move || {
-            producer.send_offsets_to_transaction(&offsets, &generation, TRANSACTION_TIMEOUT)
+        let (producer, generation) = (self.producers[0].clone(), generation.clone());
+        let commit = move || {
+            producer
+                .send_offsets_to_transaction(&offsets, &generation, TRANSACTION_TIMEOUT)
+                .map_err(|error| explain(&producer, error.into()))?;
+            wait_for_acknowledgements(&producer)?;
+            Ok(producer.commit_transaction(TRANSACTION_TIMEOUT)?)
         };
-        (self
-            .caller
-            .call(send, TRANSACTION_TIMEOUT + ABORT_TIMEOUT / 2))
-        .ok_or_else(|| Error::TimedOut("adding offsets to a transaction".to_owned()))?
-        .map_err(|error| self.explain(error.into()))?;
-        self.wait_for_acknowledgements()?;
-        self.producer().commit_transaction(TRANSACTION_TIMEOUT)?;
-        self.open = false;
-        self.producers.rotate_left(1);
+        let timeout = TRANSACTION_TIMEOUT + ABORT_TIMEOUT / 2;
+        self.commit = Some(self.caller.start(commit, timeout));
         Ok(())
     }
 
-    /// Empties the producer's queue of acknowledgements and log lines.
+    /// Whether the last commit that was started is through.
+    pub fn await_commit(&mut self, patience: Duration) -> Result<bool, Error> {
+        let Some(commit) = &self.commit else {
+            return Ok(true);
+        };
+        let Poll::Ready(answer) = commit.poll(patience) else {
+            return Ok(false);
+        };
+        self.commit = None;
+        let timed_out = || Error::TimedOut("committing a transaction".to_owned());
+        answer.ok_or_else(|| explain(self.producer(), timed_out()))??;
+        self.open = false;
+        self.producers.rotate_left(1);
+        Ok(true)
+    }
+
+    /// Leaves alone the producer that is committing.
     pub fn tend(&self) {
-        for producer in &self.producers {
-            (0..producer.in_flight_count().min(64)).for_each(|_| producer.poll(Duration::ZERO));
+        let idle = self.producers.iter().skip(self.commit.is_some().into());
+        idle.for_each(|producer| tend(producer));
+    }
+}
+
+/// Empties the producer's queue of acknowledgements and log lines.
+fn tend(producer: &StageProducer) {
+    (0..producer.in_flight_count().min(64)).for_each(|_| producer.poll(Duration::ZERO));
+}
+
+fn wait_for_acknowledgements(producer: &StageProducer) -> Result<(), Error> {
+    let deadline = Instant::now() + TRANSACTION_TIMEOUT;
+    let mut waiting = producer.in_flight_count();
+    while waiting > 0 {
+        producer.poll(Duration::ZERO);
+        let before = std::mem::replace(&mut waiting, producer.in_flight_count());
+        if Instant::now() > deadline {
+            let error = Error::TimedOut("waiting for Kafka's acknowledgements".to_owned());
+            return Err(explain(producer, error));
+        }
+        if waiting == before {
+            thread::sleep(WAIT_STEP);
         }
     }
+    producer.context().first.lock().take().map_or(Ok(()), Err)
+}
 
-    fn wait_for_acknowledgements(&self) -> Result<(), Error> {
-        let deadline = Instant::now() + TRANSACTION_TIMEOUT;
-        let producer = self.producer();
-        let mut waiting = producer.in_flight_count();
-        while waiting > 0 {
-            producer.poll(Duration::ZERO);
-            let before = std::mem::replace(&mut waiting, producer.in_flight_count());
-            if Instant::now() > deadline {
-                return Err(self.explain(Error::TimedOut(
-                    "waiting for Kafka's acknowledgements".to_owned(),
-                )));
-            }
-            if waiting == before {
-                thread::sleep(WAIT_STEP);
-            }
-        }
-        producer.context().first.lock().take().map_or(Ok(()), Err)
-    }
-
-    /// A refused record spoils the transaction, and later calls then fail in vaguer words.
-    fn explain(&self, error: Error) -> Error {
-        self.tend();
-        self.producer()
-            .context()
-            .first
-            .lock()
-            .take()
-            .unwrap_or(error)
-    }
+/// A refused record spoils the transaction, and later calls then fail in vaguer words.
+fn explain(producer: &StageProducer, error: Error) -> Error {
+    tend(producer);
+    producer.context().first.lock().take().unwrap_or(error)
 }
 
 impl Drop for Transactions {
     fn drop(&mut self) {
+        let _ = self.await_commit(ABORT_TIMEOUT);
         if self.open {
             // Left open, it would hold up every reader until it timed out.
             self.producer().purge(PurgeConfig::default().queue());

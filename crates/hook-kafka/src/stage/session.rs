@@ -21,9 +21,9 @@ use crate::{Cluster, Error, Message, Partition, reader::polled};
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 const MAX_BATCH_BYTES: usize = 6 << 20;
 const MAX_BATCH_RECORDS: usize = 8_000;
-/// A transaction costs about as much as this many records. After a batch of that size, the next
-/// one is given time to fill.
-const BUSY_BATCH_RECORDS: usize = 100;
+/// Above this many records a second, a batch is given time to fill, since a transaction costs
+/// about as much as a hundred records.
+const BUSY_RATE: f64 = 4_000.0;
 const BUSY_LINGER: Duration = Duration::from_millis(25);
 /// Both need the partitions' ends, which costs a request.
 const TIMER_RESOLUTION: Duration = Duration::from_millis(100);
@@ -72,9 +72,9 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
         membership.wake_on_input();
     }
     let mut transaction = Transactions::new(cluster, &context.transactional_id)?;
-    let mut assignment = None;
+    let mut assignment: Option<Assignment<S::Task>> = None;
     let mut listing = Some(cluster.list_topics()?);
-    let (mut busy, mut advanced) = (false, Instant::now());
+    let (mut busy, mut polled_at, mut advanced) = (false, Instant::now(), Instant::now());
     let (mut wait, mut commit_at) = (IDLE_WAIT, None);
 
     while !stop.is_cancelled() {
@@ -87,12 +87,19 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
         if changes.has_changed().unwrap_or(false) {
             listing.clone_from(&changes.borrow_and_update());
         }
+        if let Some(assignment) = assignment.as_mut().filter(|_| membership.has_changed()) {
+            // The next generation would fence it.
+            assignment.await_commit(&mut transaction, Duration::MAX)?;
+        }
         if let Some(change) = membership.take_change() {
             // The old tasks go first, or memory would double.
             assignment = None;
             metrics.lag.set(0);
-            if let Change::Assigned(partitions) = change {
-                assignment = Some(Assignment::open(context, &membership, partitions)?);
+            match change {
+                Change::Revoked => membership.let_go(),
+                Change::Assigned(partitions) => {
+                    assignment = Some(Assignment::open(context, &membership, partitions)?);
+                }
             }
         }
 
@@ -103,7 +110,8 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
         };
         stage.prepare(!batch.is_empty())?;
         wait = IDLE_WAIT;
-        busy = batch.len() >= BUSY_BATCH_RECORDS;
+        let span = std::mem::replace(&mut polled_at, Instant::now()).elapsed();
+        busy = batch.len() as f64 >= BUSY_RATE * span.max(BUSY_LINGER).as_secs_f64();
         transaction.tend();
         // After a rebalance the batch belongs to whoever gets its partitions.
         let Some(assignment) = assignment.as_mut().filter(|_| !membership.has_changed()) else {
@@ -112,18 +120,14 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
         for message in batch {
             assignment.process(&message, &mut transaction)?;
         }
-        let commit = |assignment: &mut Assignment<_>, transaction: &mut Transactions| {
-            let started = Instant::now();
-            if assignment.commit(&membership, transaction)? {
-                metrics.commit_duration.record(started.elapsed());
-            }
-            Ok::<_, Error>(())
-        };
+        let can_commit = assignment.await_commit(&mut transaction, Duration::ZERO)?;
         let wish = assignment.work(Phase::Running)?;
         let now = Instant::now();
         let is_time = wish.commit && *commit_at.get_or_insert(now + BACKGROUND_COMMIT_DELAY) <= now;
-        if room.is_none() || wish.commit_now || is_time {
-            commit(assignment, &mut transaction)?;
+        if room.is_none() {
+            assignment.commit(&membership, &mut transaction)?;
+        } else if wish.is_full || can_commit && (wish.commit_now || is_time) {
+            assignment.start_commit(&membership, &mut transaction)?;
             commit_at = None;
         }
         wait = wish.wake_in.unwrap_or(IDLE_WAIT);
@@ -138,7 +142,9 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             if let Some(lag) = assignment.advance(context, &membership, &mut transaction)? {
                 metrics.lag.set(lag as f64);
             }
-            commit(assignment, &mut transaction)?;
+            if room.is_none() {
+                assignment.commit(&membership, &mut transaction)?;
+            }
             advanced = Instant::now();
         }
     }
@@ -164,7 +170,7 @@ fn finish<T: Task>(
         thread::sleep(IDLE_WAIT / 4);
     }
     assignment.work(Phase::Last)?;
-    assignment.commit(membership, transaction).map(drop)
+    assignment.commit(membership, transaction)
 }
 
 /// Sleeps until there is input, background work ends, or `wait` has passed.
