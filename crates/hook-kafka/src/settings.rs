@@ -205,6 +205,8 @@ impl Settings {
     pub(crate) fn writer(&self, linger: Duration) -> ClientConfig {
         self.producer(&[
             ("message.timeout.ms", "0"),
+            // Larger values go to the compressor from where they are.
+            ("message.copy.max.bytes", "512"),
             ("linger.ms", &linger.as_millis().to_string()),
         ])
     }

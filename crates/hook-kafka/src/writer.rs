@@ -28,12 +28,11 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Cluster, Error,
     cluster::{Quiet, close, quiet_through},
-    message::outgoing,
 };
 
 mod pipe;
 
-use pipe::Pipe;
+use pipe::{Loan, Pipe};
 
 const LINGER: Duration = Duration::from_millis(2);
 /// With this many records unacknowledged, lingering pays.
@@ -91,7 +90,7 @@ impl From<&KafkaError> for WriteError {
 }
 
 type Outcome = Result<(), WriteError>;
-type Waiter = Box<oneshot::Sender<Outcome>>;
+type Waiter = oneshot::Sender<Outcome>;
 
 /// Resolves once every in-sync replica has the record.
 pub struct Acknowledgement(oneshot::Receiver<Outcome>);
@@ -189,14 +188,14 @@ impl Channel {
         record: &Record,
     ) -> Result<Acknowledgement, WriteError> {
         let (waiter, outcome) = oneshot::channel();
-        let mut outgoing = outgoing(topic, record, Box::new(waiter));
-        outgoing.partition = partition;
         let unacknowledged = &self.0.producer.context().unacknowledged;
         unacknowledged.fetch_add(1, Relaxed);
-        self.0.producer.send(outgoing).map_err(|(error, _)| {
-            unacknowledged.fetch_sub(1, Relaxed);
-            WriteError::from(&error)
-        })?;
+        self.0
+            .send(topic, partition, record, waiter)
+            .map_err(|error| {
+                unacknowledged.fetch_sub(1, Relaxed);
+                WriteError::from(&error)
+            })?;
         Ok(Acknowledgement(outcome))
     }
 }
@@ -276,10 +275,12 @@ struct Reports {
 quiet_through!(Reports, quiet);
 
 impl ProducerContext for Reports {
-    type DeliveryOpaque = Waiter;
+    type DeliveryOpaque = Box<Loan<Waiter>>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, waiter: Waiter) {
+    fn delivery(&self, result: &DeliveryResult<'_>, loan: Box<Loan<Waiter>>) {
         self.unacknowledged.fetch_sub(1, Relaxed);
-        let _ = waiter.send(result.as_ref().map(drop).map_err(|(error, _)| error.into()));
+        let _ = loan
+            .waiter
+            .send(result.as_ref().map(drop).map_err(|(error, _)| error.into()));
     }
 }

@@ -119,7 +119,7 @@ impl Budget {
                 // The wait was ours, and is not held against the sender.
                 pace.next_check += asked.elapsed();
             }
-            if share.overdraft.is_some() {
+            if share.overdraft.is_some() || claimed <= FREE_BYTES as u64 {
                 // Growing by steps would copy, and leave the steps with the allocator.
                 chunks.reserve_exact((claimed as usize).saturating_sub(chunks.len()));
             }

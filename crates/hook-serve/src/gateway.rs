@@ -7,14 +7,15 @@ use axum::{
     Router,
     body::Body,
     extract::{self, State},
+    handler::Handler,
     response::{IntoResponse, Response},
-    routing::any,
 };
-use http::{HeaderValue, Method, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Method, header, request::Parts};
 use jiff::Timestamp;
 use quick_cache::sync::Cache;
-use relay_core::{keys::EventId, payload::Encoding, record::Record, report::Subject};
+use relay_core::{keys::EventId, payload::Encoding, record::Record, report::Subject, trace::Span};
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tower::ServiceExt;
 
 use crate::{
     Cause, Reply, Request, Source, Sources,
@@ -24,13 +25,15 @@ use crate::{
     failures::Failures,
     feed::Feed,
     intake::{Intake, Taken, take_in},
+    listener::{Answers, Services},
     metrics,
     reply::{self, Rejection},
     setup_tokens::{self, SetupToken},
     trace,
 };
 
-const REMEMBERED_IDS: usize = 50_000;
+/// More would no longer fit the processor's cache.
+const REMEMBERED_IDS: usize = 10_000;
 /// The label of requests that name no source.
 const NO_SOURCE: &str = "";
 
@@ -44,9 +47,37 @@ pub(crate) trait Sink: Send + Sync + 'static {
     ) -> impl Future<Output = Result<(), Rejection>> + Send;
 }
 
-/// The address at the other end of the request's connection.
-#[derive(Clone, Copy)]
-pub(crate) struct Peer(pub IpAddr);
+pub(crate) struct Routes<S> {
+    gateway: Arc<Gateway<S>>,
+    others: Router,
+}
+
+impl<S: Sink> Services for Arc<Routes<S>> {
+    /// Webhooks pass by the router, whose layers cost a twentieth of a small one's CPU.
+    fn for_peer(&self, peer: IpAddr) -> impl Answers + 'static {
+        let route = async |State((routes, peer)): State<(Self, _)>, request: extract::Request| {
+            if source_name(request.uri().path()).is_some() {
+                return routes.gateway.handle(request, Some(peer)).await;
+            }
+            let Ok(response) = Box::pin(routes.others.clone().oneshot(request)).await;
+            response
+        };
+        route.with_state((self.clone(), peer))
+    }
+}
+
+/// What is kept of a verified request while its records are stored.
+struct Admitted {
+    /// Of all its events, and of those that are not known to be stored.
+    ids: Vec<EventId>,
+    new_ids: Vec<EventId>,
+    records: Vec<Record>,
+    dead_letters: Vec<Record>,
+    fault: Option<String>,
+    refusal: Option<String>,
+    reply: Option<Box<Reply>>,
+    span: Option<Span>,
+}
 
 pub(crate) struct Gateway<S> {
     pub sources: ArcSwap<Sources>,
@@ -79,37 +110,34 @@ impl<S: Sink> Gateway<S> {
         })
     }
 
-    pub fn router(self: &Arc<Self>) -> Router {
-        Router::new()
-            .fallback(any(Self::handle))
-            .with_state(self.clone())
+    pub fn routes(self: &Arc<Self>, others: Router) -> Arc<Routes<S>> {
+        let gateway = self.clone();
+        let not_found = async move |request: extract::Request| gateway.handle(request, None).await;
+        Arc::new(Routes {
+            gateway: self.clone(),
+            others: others.fallback(not_found),
+        })
     }
 
-    async fn handle(State(gateway): State<Arc<Self>>, request: extract::Request) -> Response {
+    async fn handle(&self, request: extract::Request, peer: Option<IpAddr>) -> Response {
         let (head, body) = request.into_parts();
-        let sources = gateway.sources.load_full();
+        let sources = self.sources.load_full();
         let source = source_name(head.uri.path()).and_then(|name| sources.get(name));
-        let client = || client_of(&sources, &head);
-        let result = match source
+        let client =
+            peer.and_then(|peer| client_address(peer, &head.headers, &sources.trusted_proxies));
+        let screened = source
             .ok_or(Rejection::NotFound)
-            .and_then(|source| screen(source, &head, client))
-        {
-            Ok((source, encoding)) => {
-                gateway
-                    .receive(&sources, source, &head, encoding, body)
-                    .await
-            }
+            .and_then(|source| screen(source, &head, client));
+        let result = match screened {
+            Ok(source) => self.receive(&sources, source, client, head, body).await,
             Err(rejection) => {
                 tokio::spawn(body::discard(body, sources.max_body));
                 Err(rejection)
             }
         };
         result.unwrap_or_else(|rejection| {
-            gateway.report(
-                source.map_or(NO_SOURCE, |source| &source.name),
-                &rejection,
-                client(),
-            );
+            let name = source.map_or(NO_SOURCE, |source| &source.name);
+            self.report(name, &rejection, client);
             match (&rejection, source) {
                 (Rejection::Unauthorized(_), Some(source)) if source.handler.empty_refusal() => {
                     rejection.classify().0.into_response()
@@ -123,12 +151,12 @@ impl<S: Sink> Gateway<S> {
         &self,
         sources: &Sources,
         source: &Source,
-        head: &Parts,
-        encoding: Encoding,
+        client: Option<IpAddr>,
+        head: Parts,
         body: Body,
     ) -> Result<Response, Rejection> {
         let (body, mut share) = self.budget.read(body, sources.max_body).await?;
-        if encoding == Encoding::Gzip {
+        if Encoding::of(&head.headers) == Some(Encoding::Gzip) {
             self.budget.admit_inflation(&mut share).await;
         }
         let now = (self.clock)();
@@ -136,7 +164,7 @@ impl<S: Sink> Gateway<S> {
             self.judge(
                 sources,
                 source,
-                &Request::new(head, &body, now, source, sources),
+                &Request::new(&head, &body, now, source, sources),
             )
         };
         // Hashing and parsing a large body takes long enough to hold up the other requests.
@@ -147,81 +175,110 @@ impl<S: Sink> Gateway<S> {
         } else {
             judge()
         };
-        let intake = match taken? {
-            Taken::Events(intake) => intake,
+        let admitted = match taken? {
+            Taken::Events(intake) => self.admit(source, &head, now, intake),
             Taken::Handshake(reply) => return Ok(shake_hands(source, reply)),
-            Taken::OpenHandshake(mut reply) => {
-                if let Some(token) = reply.setup_token.take() {
-                    let token = SetupToken {
-                        token,
-                        received: now,
-                        client: client_of(sources, head),
-                    };
-                    self.keep_setup_token(sources, source, token).await?;
-                }
-                // Or the listener would take the connection for a provider's, and keep it.
-                reply
-                    .headers
-                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
-                return Ok(shake_hands(source, reply));
+            Taken::OpenHandshake(reply) => {
+                return Box::pin(self.shake_open_hands(sources, source, client, now, reply)).await;
             }
         };
-        let refusal = intake.refusal();
-        let Intake {
-            events,
-            dead_letters,
-            fault,
-            reply,
-            ..
-        } = intake;
+        // Freed now, while it is still in the processor's cache.
         drop(body);
-        self.budget.settle_inflation(
-            &mut share,
-            events.iter().map(|(_, record)| record.size()).sum(),
-        );
+        let headers = emptied(head);
+        let size = admitted.records.iter().map(Record::size).sum();
+        self.budget.settle_inflation(&mut share, size);
+        self.store(source, now, admitted, headers).await
+    }
 
-        let ids: Vec<_> = events.iter().map(|(id, _)| *id).collect();
+    fn admit(&self, source: &Source, head: &Parts, now: Timestamp, intake: Intake) -> Admitted {
+        let ids: Vec<_> = intake.events.iter().map(|(id, _)| *id).collect();
         let is_stored = |id: &EventId| {
             self.stored
                 .get(id)
                 .is_some_and(|at| now.duration_since(at).unsigned_abs() < source.dedup_window)
         };
-        let (mut new_ids, mut records) = (Vec::new(), Vec::new());
-        for (id, (_, record)) in ids.iter().zip(events).filter(|(id, _)| !is_stored(id)) {
-            new_ids.push(*id);
-            records.push(record);
+        let refusal = intake.refusal();
+        let mut new_ids = Vec::with_capacity(ids.len());
+        let new = intake.events.into_iter().filter(|(id, _)| !is_stored(id));
+        let noted = new.map(|(id, record)| {
+            new_ids.push(id);
+            record
+        });
+        let mut records: Vec<_> = noted.collect();
+        Admitted {
+            span: trace::received(source, head, now, &ids, &mut records),
+            ids,
+            new_ids,
+            records,
+            dead_letters: intake.dead_letters,
+            fault: intake.fault,
+            refusal,
+            reply: intake.reply.map(Box::new),
         }
-        let span = trace::received(source, head, now, &ids, &mut records);
-        if !dead_letters.is_empty() {
-            self.sink.store("dlq", dead_letters).await?;
+    }
+
+    async fn store(
+        &self,
+        source: &Source,
+        now: Timestamp,
+        admitted: Admitted,
+        headers: HeaderMap,
+    ) -> Result<Response, Rejection> {
+        if let Some(fault) = admitted.fault {
+            self.sink.store("dlq", admitted.dead_letters).await?;
+            if let Some(refusal) = admitted.refusal {
+                return Err(Rejection::Unusable(refusal));
+            }
+            if self.failures.admit(&source.name, "bad_member").is_some() {
+                tracing::warn!(source = source.name, "stored a dead letter: {fault}");
+            }
         }
-        if let Some(refusal) = refusal {
-            return Err(Rejection::Unusable(refusal));
-        }
-        if let Some(fault) = &fault
-            && self.failures.admit(&source.name, "bad_member").is_some()
-        {
-            tracing::warn!(source = source.name, "stored a dead letter: {fault}");
-        }
-        let is_duplicate = records.is_empty() && !ids.is_empty();
-        if !records.is_empty() {
-            let stored = self.sink.store(&source.name, records).await;
-            if let (Some(span), Err(rejection)) = (&span, &stored) {
+        if !admitted.records.is_empty() {
+            let stored = self.sink.store(&source.name, admitted.records).await;
+            if let (Some(span), Err(rejection)) = (&admitted.span, &stored) {
                 span.fail(rejection.to_string());
             }
             stored?;
         }
-        let status = if is_duplicate {
+        let status = if admitted.new_ids.is_empty() && !admitted.ids.is_empty() {
             metrics::requests(&source.name, "duplicate").increment(1);
             "duplicate"
         } else {
-            source.metrics.accepted(&source.name, new_ids.len());
+            source
+                .metrics
+                .accepted(&source.name, admitted.new_ids.len());
             "accepted"
         };
-        new_ids
-            .into_iter()
-            .for_each(|id| self.stored.insert(id, now));
-        Ok(reply.map_or_else(|| reply::stored(status, &ids), Reply::response))
+        for id in admitted.new_ids {
+            self.stored.insert(id, now);
+        }
+        Ok(match admitted.reply {
+            Some(reply) => reply.response(),
+            None => reply::stored(status, &admitted.ids, headers),
+        })
+    }
+
+    async fn shake_open_hands(
+        &self,
+        sources: &Sources,
+        source: &Source,
+        client: Option<IpAddr>,
+        received: Timestamp,
+        mut reply: Reply,
+    ) -> Result<Response, Rejection> {
+        if let Some(token) = reply.setup_token.take() {
+            let token = SetupToken {
+                token,
+                received,
+                client,
+            };
+            self.keep_setup_token(sources, source, token).await?;
+        }
+        // Or the listener would take the connection for a provider's, and keep it.
+        reply
+            .headers
+            .insert(header::CONNECTION, HeaderValue::from_static("close"));
+        Ok(shake_hands(source, reply))
     }
 
     /// Takes a request in and, if its signature does not match, says why as far as the budget goes.
@@ -312,9 +369,12 @@ impl<S: Sink> Gateway<S> {
     }
 }
 
-fn client_of(sources: &Sources, head: &Parts) -> Option<IpAddr> {
-    let peer = head.extensions.get::<Peer>()?.0;
-    client_address(peer, &head.headers, &sources.trusted_proxies)
+/// The request's header map, for the reply. hyper keeps that one for the next request, so a
+/// connection allocates only one.
+fn emptied(head: Parts) -> HeaderMap {
+    let mut headers = head.headers;
+    headers.clear();
+    headers
 }
 
 fn shake_hands(source: &Source, reply: Reply) -> Response {
@@ -334,18 +394,16 @@ fn source_name(path: &str) -> Option<&str> {
 fn screen<'a>(
     source: &'a Source,
     head: &Parts,
-    client: impl FnOnce() -> Option<IpAddr>,
-) -> Result<(&'a Source, Encoding), Rejection> {
+    client: Option<IpAddr>,
+) -> Result<&'a Source, Rejection> {
     if !source.allows(client) {
         return Err(Rejection::Forbidden);
     }
     if head.method != Method::POST && !source.handshake_methods.contains(&head.method) {
         return Err(Rejection::WrongMethod);
     }
-    Ok((
-        source,
-        Encoding::of(&head.headers).ok_or(Rejection::UnknownEncoding)?,
-    ))
+    Encoding::of(&head.headers).ok_or(Rejection::UnknownEncoding)?;
+    Ok(source)
 }
 
 #[cfg(test)]

@@ -151,6 +151,7 @@ impl<'a> Arrival<'a> {
         timestamp: Timestamp,
         max_body: usize,
     ) -> Self {
+        let mut kept = Vec::with_capacity(source.kept_headers.len());
         let present = source.kept_headers.iter().filter_map(|name| {
             let value = headers.get(name)?;
             let text = value
@@ -158,10 +159,11 @@ impl<'a> Arrival<'a> {
                 .map_or_else(|_| String::from_utf8_lossy(value.as_bytes()), Cow::Borrowed);
             Some((name.as_str(), text))
         });
+        kept.extend(present);
         Self {
             source,
             headers,
-            kept: Headers(present.collect()),
+            kept: Headers(kept),
             timestamp,
             max_body,
         }

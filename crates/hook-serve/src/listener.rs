@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use axum::Router;
+use axum::{body::Body, extract::Request, response::Response};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
@@ -24,7 +24,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
-use crate::{gateway::Peer, metrics, tls};
+use crate::{metrics, tls};
 
 /// For a connection that has yet to bring a verified request.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,14 +33,35 @@ const CROWDED_TIMEOUT: Duration = Duration::from_secs(1);
 /// Longer than the 60 s for which load balancers keep a connection, so that they close first.
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(75);
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-/// Bounds a request's head, and the buffer that each connection keeps.
-const BUFFER_SIZE: usize = 16 << 10;
+/// Also the most that a connection keeps as its buffer, while there are many.
+const MAX_HEAD: usize = 16 << 10;
+/// A few connections can each afford to read a usual body in one piece.
+const ROOMY_BUFFER: usize = 32 << 10;
+const FEW_CONNECTIONS: usize = 512;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// Answers the requests of one connection.
+pub(crate) trait Answers:
+    Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send + Sync
+{
+}
+
+impl<T> Answers for T where
+    T: Service<Request, Response = Response, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+{
+}
+
+pub(crate) trait Services {
+    fn for_peer(&self, peer: IpAddr) -> impl Answers + 'static;
+}
+
 struct Shared {
-    router: Router,
     tls: Option<tls::Acceptor>,
     slots: Arc<Semaphore>,
+    max_connections: usize,
     stop: CancellationToken,
 }
 
@@ -48,15 +69,15 @@ struct Shared {
 pub(crate) async fn serve(
     listener: TcpListener,
     tls: Option<tls::Acceptor>,
-    router: Router,
+    services: impl Services,
     max_connections: u32,
     stop: CancellationToken,
 ) {
     let slots = Arc::new(Semaphore::new(max_connections as usize));
     let shared = Arc::new(Shared {
-        router,
         tls,
         slots: slots.clone(),
+        max_connections: max_connections as usize,
         stop: stop.clone(),
     });
     let connections = metrics::connections();
@@ -74,13 +95,14 @@ pub(crate) async fn serve(
                 }
             };
             let (shared, connections) = (shared.clone(), connections.clone());
+            let service = services.for_peer(peer.ip());
             tokio::spawn(async move {
                 connections.increment(1);
                 let _ = stream.set_nodelay(true);
                 match &shared.tls {
-                    None => serve_connection(stream, peer.ip(), &shared).await,
+                    None => serve_connection(stream, service, &shared).await,
                     // Boxed, or a plain connection's task would carry room for it.
-                    Some(tls) => Box::pin(serve_tls(tls, stream, peer.ip(), &shared)).await,
+                    Some(tls) => Box::pin(serve_tls(tls, stream, service, &shared)).await,
                 }
                 connections.decrement(1);
                 drop(slot);
@@ -102,22 +124,21 @@ struct Activity {
     replies: AtomicU64,
 }
 
-async fn serve_tls(tls: &tls::Acceptor, stream: TcpStream, peer: IpAddr, shared: &Shared) {
+async fn serve_tls(tls: &tls::Acceptor, stream: TcpStream, service: impl Answers, shared: &Shared) {
     if let Some(stream) = tls.accept(stream).await {
-        serve_connection(stream, peer, shared).await;
+        serve_connection(stream, service, shared).await;
     }
 }
 
 async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    peer: IpAddr,
+    service: impl Answers,
     shared: &Shared,
 ) {
     let activity = &Activity::default();
-    let service = service_fn(|mut request: http::Request<Incoming>| {
+    let service = service_fn(|request: Request<Incoming>| {
         activity.in_request.store(true, Relaxed);
-        request.extensions_mut().insert(Peer(peer));
-        let response = shared.router.clone().call(request);
+        let response = service.clone().call(request.map(Body::new));
         async move {
             let Ok(response) = response.await;
             activity.in_request.store(false, Relaxed);
@@ -128,11 +149,14 @@ async fn serve_connection(
             Ok::<_, Infallible>(response)
         }
     });
+    let are_few = shared.max_connections - shared.slots.available_permits() <= FEW_CONNECTIONS;
     // With `half_close`, a request that has arrived is stored even if its sender hangs up.
     let mut builder = http1::Builder::new();
     builder
         .half_close(true)
-        .max_buf_size(BUFFER_SIZE)
+        .max_header_size(MAX_HEAD)
+        .max_buf_size(if are_few { ROOMY_BUFFER } else { MAX_HEAD })
+        .writev(false)
         .header_read_timeout(None);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 

@@ -117,6 +117,7 @@ impl Rejection {
         let (status, code) = self.classify();
         let mut response = json(
             status,
+            HeaderMap::new(),
             serde_json::json!({"error": code, "message": self.to_string()}).to_string(),
         );
         let extra = match status {
@@ -134,19 +135,21 @@ impl Rejection {
 }
 
 /// `status` is `accepted` or `duplicate`.
-pub(crate) fn stored(status: &str, ids: &[EventId]) -> Response {
-    let mut body = String::with_capacity(32 + 40 * ids.len());
+pub(crate) fn stored(status: &str, ids: &[EventId], headers: HeaderMap) -> Response {
+    // Exact, or the body would need a second allocation.
+    let mut body = String::with_capacity(21 + status.len() + 39 * ids.len() - ids.len().min(1));
     body.extend([r#"{"status":""#, status, r#"","ids":["#]);
     for (index, id) in ids.iter().enumerate() {
         let separator = if index == 0 { "" } else { "," };
         write!(body, r#"{separator}"{id}""#).expect("a string takes any text");
     }
     body.push_str("]}");
-    json(StatusCode::OK, body)
+    json(StatusCode::OK, headers, body)
 }
 
-fn json(status: StatusCode, body: String) -> Response {
+fn json(status: StatusCode, headers: HeaderMap, body: String) -> Response {
     let mut response = Response::new(Body::from(body));
+    *response.headers_mut() = headers;
     *response.status_mut() = status;
     response.headers_mut().insert(
         header::CONTENT_TYPE,

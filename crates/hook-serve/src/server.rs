@@ -95,10 +95,10 @@ impl Server {
     /// are then still waiting in the spool.
     pub async fn run(self, other_routes: Router, stop: CancellationToken) -> u64 {
         let gateway = self.handle.0;
-        let router = gateway.router().merge(other_routes);
+        let routes = gateway.routes(other_routes);
         let serve = async {
             gateway.sink.wait_until_prepared().await;
-            listener::serve(self.listener, self.tls, router, self.max_connections, stop).await;
+            listener::serve(self.listener, self.tls, routes, self.max_connections, stop).await;
             gateway.sink.finish(FINAL_DRAIN_TIMEOUT).await
         };
         tokio::select! {

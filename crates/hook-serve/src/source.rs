@@ -44,13 +44,10 @@ impl Source {
         !self.secrets.is_empty()
     }
 
-    pub(crate) fn allows(&self, client: impl FnOnce() -> Option<IpAddr>) -> bool {
+    pub(crate) fn allows(&self, client: Option<IpAddr>) -> bool {
+        let mut networks = self.allow_ips.iter();
         self.allow_ips.is_empty()
-            || client().is_some_and(|client| {
-                self.allow_ips
-                    .iter()
-                    .any(|network| network.contains(&client))
-            })
+            || client.is_some_and(|client| networks.any(|network| network.contains(&client)))
     }
 }
 

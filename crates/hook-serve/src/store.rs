@@ -154,10 +154,13 @@ impl Store {
     async fn write_directly(&self, lane: &Arc<Lane>, records: &[Record]) -> bool {
         let sent = {
             let channel = self.shared.writer.channel();
-            records
-                .iter()
-                .map(|record| channel.send(&lane.topic.name, record))
-                .collect::<Result<Vec<_>, _>>()
+            let mut sent = Vec::with_capacity(records.len());
+            let send = |record| {
+                channel
+                    .send(&lane.topic.name, record)
+                    .map(|it| sent.push(it))
+            };
+            records.iter().try_for_each(send).map(|()| sent)
         };
         let Ok(mut acknowledgements) = sent else {
             return false;

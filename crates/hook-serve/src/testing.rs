@@ -16,7 +16,8 @@ use tower::ServiceExt;
 
 use crate::{
     Draft, Payload, Registry, Source, SourceHandler, Sources,
-    gateway::{Gateway, Peer, Sink},
+    gateway::{Gateway, Sink},
+    listener::Services,
     reply::Rejection,
 };
 
@@ -141,15 +142,13 @@ impl Harness {
     }
 
     pub async fn send(&self, method: &str, path: &str, draft: &Draft) -> Answer {
-        let request = http::Request::builder()
-            .method(method)
-            .uri(path)
-            .extension(Peer([192, 0, 2, 1].into()));
+        let request = http::Request::builder().method(method).uri(path);
         let mut request = request.body(Body::from(draft.body.clone())).unwrap();
         *request.headers_mut() = draft.headers.clone();
         let (head, body) = self
             .gateway
-            .router()
+            .routes(axum::Router::new())
+            .for_peer([192, 0, 2, 1].into())
             .oneshot(request)
             .await
             .unwrap()

@@ -1,8 +1,12 @@
 //! The envelope: an event as it is stored and delivered. `docs/formats.md` describes it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Write, sync::LazyLock};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    engine::{Simd, general_purpose::PAD},
+};
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
@@ -18,6 +22,8 @@ pub const VERSION: u32 = 1;
 pub const MAX_EVENT_TYPE: usize = 512;
 /// Room for everything in a record but the body.
 pub const HEADROOM: usize = 1 << 20;
+
+static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
 
 /// The size of the largest record made from a body of `max_body` bytes. A form is stored
 /// twice: decoded, and in base64.
@@ -65,7 +71,9 @@ impl Envelope<'_> {
     /// Splices the payload's own bytes into the envelope.
     pub fn into_record(self, max_body: usize) -> (EventId, Record) {
         let id = EventId::of(&self.dedup_key);
-        let (id_text, time) = (id.to_string(), format!("{:.3}", self.timestamp));
+        let mut id_and_time = String::with_capacity(64);
+        write!(id_and_time, "{id}{:.3}", self.timestamp).expect("a string takes any text");
+        let (id_text, time) = id_and_time.split_at(EventId::TEXT_LENGTH);
         let mut data = self.payload.json().raw();
         let original = self.payload.original();
         let base64_size = original.map_or(0, |original| original.len().div_ceil(3) * 4);
@@ -74,13 +82,13 @@ impl Envelope<'_> {
             data = "null";
         }
 
-        let mut value = Vec::with_capacity(data.len() + base64_size + 640);
+        let mut value = Vec::with_capacity(data.len() + base64_size + 896);
         let head = Head {
-            id: &id_text,
+            id: id_text,
             version: VERSION,
             source: self.source,
             event_type: &self.event_type,
-            timestamp: &time,
+            timestamp: time,
             dedup_key: &self.dedup_key,
             cooldown_key: self.cooldown_key.as_deref(),
             headers: self.headers,
@@ -95,7 +103,7 @@ impl Envelope<'_> {
             value.extend_from_slice(br#","body_base64":""#);
             let start = value.len();
             value.resize(start + base64_size, 0);
-            BASE64_STANDARD
+            BASE64
                 .encode_slice(original, &mut value[start..])
                 .expect("the size is exact");
             value.push(b'"');
@@ -104,27 +112,32 @@ impl Envelope<'_> {
         value.extend_from_slice(data.as_bytes());
         value.push(b'}');
 
-        let headers = record_headers(id_text, self.source, self.event_type, time);
-        let key = self.cooldown_key.unwrap_or(self.dedup_key);
-        (
-            id,
-            Record {
-                headers,
-                ..Record::new(key, value)
-            },
-        )
+        let key = self.cooldown_key.as_ref().unwrap_or(&self.dedup_key);
+        let attributes = [id_text, self.source, &self.event_type, time];
+        (id, record(value, key, attributes))
     }
 }
 
-fn record_headers(id: String, source: &str, event_type: String, time: String) -> Vec<Header> {
-    vec![
-        Header::new("ce_specversion", "1.0"),
-        Header::new("ce_id", id),
-        Header::new("ce_source", source.to_owned()),
-        Header::new("ce_type", event_type),
-        Header::new("ce_time", time),
-        Header::new("content-type", "application/json"),
-    ]
+/// The key and headers go behind the value, so that the record is one allocation and not eight.
+fn record(mut buffer: Vec<u8>, key: &str, attributes: [&str; 4]) -> Record {
+    let size = buffer.len();
+    for text in [key].iter().chain(&attributes) {
+        buffer.extend_from_slice(text.as_bytes());
+    }
+    let mut rest = Bytes::from(buffer);
+    let (value, key) = (rest.split_to(size), rest.split_to(key.len()));
+    let [id, source, event_type, time] = attributes.map(|text| rest.split_to(text.len()));
+    Record {
+        headers: vec![
+            Header::new("ce_specversion", "1.0"),
+            Header::new("ce_id", id),
+            Header::new("ce_source", source),
+            Header::new("ce_type", event_type),
+            Header::new("ce_time", time),
+            Header::new("content-type", "application/json"),
+        ],
+        ..Record::new(key, value)
+    }
 }
 
 /// Why a record's value is no envelope. It holds none of the value.
@@ -152,15 +165,13 @@ pub struct StoredEnvelope<'a> {
 
 impl<'a> StoredEnvelope<'a> {
     /// The record that this envelope was parsed from, given its value.
-    pub fn to_record(&self, value: bytes::Bytes) -> Record {
+    pub fn to_record(&self, value: Bytes) -> Record {
         let key = self.cooldown_key.as_ref().unwrap_or(&self.dedup_key);
-        let (event_type, time) = (
-            self.event_type.to_string(),
-            format!("{:.3}", self.timestamp),
-        );
+        let time = format!("{:.3}", self.timestamp);
+        let attributes = [&*self.id, &self.source, &self.event_type, &time];
         Record {
-            headers: record_headers(self.id.to_string(), &self.source, event_type, time),
-            ..Record::new(key.to_string(), value)
+            value: Some(value),
+            ..record(Vec::new(), key, attributes)
         }
     }
 
@@ -216,6 +227,7 @@ impl<'a> StoredEnvelope<'a> {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::BASE64_STANDARD;
     use http::{HeaderMap, header};
     use proptest::{prelude::*, test_runner::RngSeed};
 

@@ -30,12 +30,12 @@ pub fn check_source_name(name: &str) -> Result<(), SourceNameError> {
 
 /// `<source>:<id>`
 pub fn dedup_key(source: &str, id: &str) -> String {
-    with_part([source, ":"].concat(), id)
+    with_part(["", source, ":"], id)
 }
 
 /// `cooldown-<source>-<entity>`
 pub fn cooldown_key(source: &str, entity: &str) -> String {
-    with_part(["cooldown-", source, "-"].concat(), entity)
+    with_part(["cooldown-", source, "-"], entity)
 }
 
 /// Joins the parts of a key with `:`, so that different parts never give the same text.
@@ -61,11 +61,12 @@ pub fn push_escaped(key: &mut String, part: &str, separators: &str) {
     key.push_str(rest);
 }
 
-fn with_part(prefix: String, part: &str) -> String {
+fn with_part([kind, source, separator]: [&str; 3], part: &str) -> String {
     if part.len() > MAX_KEY_PART {
-        prefix + "sha256:" + &sha256_hex(part.as_bytes())
+        let hash = sha256_hex(part.as_bytes());
+        [kind, source, separator, "sha256:", &hash].concat()
     } else {
-        prefix + part
+        [kind, source, separator, part].concat()
     }
 }
 
@@ -78,6 +79,8 @@ pub fn sha256_hex(bytes: &[u8]) -> String {
 pub struct EventId(pub [u8; 16]);
 
 impl EventId {
+    pub const TEXT_LENGTH: usize = 36;
+
     pub fn of(dedup_key: &str) -> Self {
         let digest = Sha256::digest(dedup_key);
         Self(*digest.first_chunk().expect("a SHA-256 has 32 bytes"))

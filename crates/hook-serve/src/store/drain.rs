@@ -4,6 +4,7 @@
 //! and is offered again from time to time.
 
 use std::{
+    convert::Infallible,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -20,6 +21,7 @@ const WINDOW_BYTES: usize = 4 << 20;
 /// At most what Kafka's framing adds to a record.
 const FRAMING: usize = 128;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const SILENCE: Duration = Duration::from_secs(30);
 const REFUSED_PAUSE: Duration = Duration::from_secs(5);
 
 /// `unprepared` holds the lane up until its topic exists.
@@ -68,7 +70,10 @@ async fn drain_waiting(shared: &Arc<Shared>, lane: &Lane) {
             lane.has_work.notified().await;
             continue;
         };
-        let refused = write_batches(shared, lane, &batches).await;
+        let refused = tokio::select! {
+            refused = write_batches(shared, lane, &batches) => refused,
+            never = complain_of_silence(shared, lane) => match never {},
+        };
         if let Some(refusal) = refused
             .iter()
             .find_map(|(_, refusal)| *refusal)
@@ -82,6 +87,23 @@ async fn drain_waiting(shared: &Arc<Shared>, lane: &Lane) {
         }
         settle(shared, lane, Shelf::Waiting, &batches, refused).await;
         lane.note_drained(last);
+    }
+}
+
+/// librdkafka retries in silence while a partition lacks a leader or replicas.
+async fn complain_of_silence(shared: &Shared, lane: &Lane) -> Infallible {
+    let mut was_away = shared.cluster.is_away();
+    loop {
+        sleep(SILENCE).await;
+        let is_away = shared.cluster.is_away();
+        if !was_away && !is_away {
+            tracing::error!(
+                topic = lane.topic.name,
+                "Kafka is up, but has taken no record for {} s, so they wait in the spool; `hook check` may say why",
+                SILENCE.as_secs()
+            );
+        }
+        was_away = is_away;
     }
 }
 

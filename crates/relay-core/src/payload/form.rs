@@ -79,28 +79,32 @@ pub(super) fn decode<'a>(
     body: Cow<'a, [u8]>,
 ) -> Result<Payload<'a>, PayloadError> {
     let fields = read(headers, &body)?;
+    if body.len() > MAX_CONTROL_BYTES && control_bytes(&fields) > MAX_CONTROL_BYTES {
+        drop(fields);
+        return Ok(Payload::opaque(body));
+    }
+    let text = into_json(fields);
+    Ok(Payload::from_text(Cow::Owned(text), Some(body))?)
+}
+
+fn control_bytes(fields: &[Field<'_>]) -> usize {
     let texts = fields
         .iter()
         .flat_map(|(name, value)| [name, value.text().unwrap_or_default()]);
     let is_escaped = |byte: &u8| *byte < b' ' && !byte.is_ascii_whitespace();
-    if texts.flat_map(str::bytes).filter(is_escaped).count() > MAX_CONTROL_BYTES {
-        drop(fields);
-        return Ok(Payload::opaque(body));
-    }
-    let text = to_json(&fields);
-    drop(fields);
-    Ok(Payload::from_text(Cow::Owned(text), Some(body))?)
+    texts.flat_map(str::bytes).filter(is_escaped).count()
 }
 
-fn to_json(fields: &[Field<'_>]) -> String {
-    let mut by_name: IndexMap<&str, Vec<_>> = IndexMap::new();
-    for (name, value) in fields {
-        by_name.entry(name).or_default().push(value);
-    }
-    if let Some([Value::Text(json)]) = by_name.get("payload").map(Vec::as_slice)
+fn into_json(mut fields: Vec<Field<'_>>) -> String {
+    let mut payloads = fields.iter_mut().filter(|(name, _)| name == "payload");
+    if let (Some((_, Value::Text(json))), None) = (payloads.next(), payloads.next())
         && opens_like_json(json.as_bytes())
     {
-        return json.to_string();
+        return std::mem::take(json).into_owned();
+    }
+    let mut by_name: IndexMap<&str, Vec<_>> = IndexMap::new();
+    for (name, value) in &fields {
+        by_name.entry(name).or_default().push(value);
     }
     let members = by_name.into_iter().map(|(name, values)| match values[..] {
         [value] => (name, Member::One(value)),
