@@ -23,7 +23,6 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    commands::sources,
     ops::{Ops, Probe},
     settings::Settings,
     telemetry::Exporter,
@@ -189,8 +188,8 @@ impl Process {
                 Err(error) => tracing::error!("the old certificate stays in effect: {error}"),
             }
         }
-        if let (Ok(settings), Some(admin)) = (&settings, &self.admin) {
-            admin.set_sources(sources::for_admin(settings, self.serve_address));
+        if let Ok(settings) = &settings {
+            self.give_admin_sources(settings);
         }
         match (settings, &self.server) {
             (Err(error), _) => tracing::error!("the old settings stay in effect: {error:#}"),

@@ -8,7 +8,7 @@ use hook_deliver::records::{Attempt, BreakerState, Outcome};
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Map, Value};
 
-use super::{events::reply_of, send::header};
+use super::{events::reply_of, input::header};
 use crate::{
     api::{self, Api},
     settings::Settings,

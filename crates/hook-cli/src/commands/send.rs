@@ -14,8 +14,7 @@ use relay_core::payload::{form, media_type};
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::input;
-pub(super) use super::input::header;
+use super::input::{self, header};
 use crate::{
     dev,
     settings::{Settings, read_text},
