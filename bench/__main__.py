@@ -25,6 +25,7 @@ from bench import (
     wide,
 )
 from bench.rig import Rig
+from bench.warm_up import warm_broker
 from harness import payloads
 from harness.arguments import positive
 from harness.cluster import Cluster
@@ -42,13 +43,14 @@ SECTIONS = {
     "providers": providers,
     "relay": relay,
     "latency": latency,
-    "outage": outage,
     "dedup": dedup,
     "admin": admin,
     "deliver": deliver,
     "isolation": isolation,
     "idle": idle,
     "wide": wide,
+    # Last, since it leaves a new broker.
+    "outage": outage,
 }
 
 
@@ -69,6 +71,7 @@ def parse_options() -> argparse.Namespace:
     add("--ids", type=positive, default=10_000_000, help="in the window, for dedup (%(default)s)")
     add("--events", type=positive, default=5_000_000, help="in the large index, for admin (%(default)s)")
     add("--pending", type=positive, default=1_000_000, help="at the hanging endpoint, for isolation (%(default)s)")
+    add("--warm-up", type=positive, default=120, help="seconds of load for the new broker (%(default)s)")
     add("--chart", type=Path, metavar="SVG", help="where serve draws its figures")
     add("--build-dir", type=Path, default=CACHE / "bench", help="for the reference and the Go peer (%(default)s)")
     options = parser.parse_args()
@@ -100,6 +103,7 @@ def main() -> None:
                 pending=options.pending,
                 chart=options.chart,
             )
+            warm_broker(rig, options.warm_up)
             for name in options.sections or SECTIONS:
                 print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n", flush=True)
                 SECTIONS[name].run(rig)

@@ -55,6 +55,22 @@ def live(rig: Rig, payload_set: str) -> tuple[float, ...]:
         return load.per_second, lag / load.per_second * 1e3, admin.cpu_seconds() / stored * 1e6, admin.peak_mib()
 
 
+def backlog(rig: Rig, payload_set: str) -> tuple[float, ...]:
+    """serve and the index each with the machine to itself, which they cannot have at once on few cores."""
+    with rig.deployment(HOOK_ADMIN__TOKEN=TOKEN) as hook:
+        with hook.role("serve") as serve:
+            load = rig.load(serve.port, payload_set)
+            stored = settle(hook, load.replies)
+        with hook.role("relay"):
+            hook.await_relayed(TIMEOUT)
+        began = time.monotonic()
+        with hook.role("admin") as admin:
+            admin.await_ready()
+            await_indexed(Api(admin.port), stored)
+            rate = stored / (time.monotonic() - began)
+            return load.per_second, rate, rate / load.per_second, admin.cpu_seconds() / stored * 1e6
+
+
 def event_id(number: int) -> str:
     return "evt_" + hashlib.sha256(b"github:delivery-%d" % number).hexdigest()[:32]
 
@@ -118,6 +134,10 @@ def timed(api: Api, query: dict[str, str], expected: int) -> float:
 
 
 def run(rig: Rig) -> None:
+    table = Table("payloads", "serve events/s", "indexed events/s", "ratio", "CPU µs/event")
+    for payload_set in rig.sets:
+        table.row(payload_set, *medians(backlog(rig, payload_set) for _ in range(rig.rounds)))
+    print()
     table = Table("payloads", "serve events/s", "index lag, as ms of load", "CPU µs/event", "peak MiB")
     for payload_set in rig.sets:
         rate, lag_ms, *usage = medians(live(rig, payload_set) for _ in range(rig.rounds))

@@ -8,9 +8,9 @@ import time
 from bench.rig import Rig, require_relayed, settle
 from bench.table import Table
 from harness import payloads, webhooks
-from harness.hook import Deployment
+from harness.hook import Deployment, Role
 from harness.kafka import Reader
-from harness.outcome import require
+from harness.outcome import require, wait_for
 
 TIMEOUT = 3600
 # Each small event is stored in its source topic and in core, and its id in the relay's state.
@@ -25,7 +25,8 @@ def post_each_payload(hook: Deployment, name: str, serve: str) -> set[str]:
         return ids
 
 
-def fill(rig: Rig, hook: Deployment) -> int:
+def fill(rig: Rig, hook: Deployment) -> tuple[int, float]:
+    """How many events were stored, and the CPU seconds that serve took for them."""
     with hook.role("serve") as serve:
         load = rig.load(serve.port, "small", 1)
         replies = load.replies
@@ -34,7 +35,22 @@ def fill(rig: Rig, hook: Deployment) -> int:
             replies += load.replies
         serve.await_empty_spool(TIMEOUT)
         settle(hook, replies)
-        return replies
+        return replies, serve.cpu_seconds()
+
+
+def cpu_by_tenth(hook: Deployment, relay: Role, ids: int) -> tuple[float, float]:
+    """The relay's microseconds for an event while it takes in the first tenth of the ids, and the last."""
+
+    def at(relayed: int) -> tuple[int, float]:
+        wait_for(f"{relayed} ids to be relayed", lambda: hook.relayed() >= relayed, TIMEOUT, interval=0.1)
+        return hook.relayed(), relay.cpu_seconds()
+
+    def between(first: int, last: int) -> float:
+        (start, before), (end, after) = at(first), at(last)
+        require(end > start, f"{ids:,} ids are too few to time a tenth of them")
+        return (after - before) / (end - start) * 1e6
+
+    return between(1, ids // 10), between(ids - ids // 10, ids)
 
 
 def run(rig: Rig) -> None:
@@ -42,11 +58,14 @@ def run(rig: Rig) -> None:
     require(shutil.disk_usage(rig.directory).free > needed, f"{rig.ids:,} ids need {needed / 1e9:.0f} GB under TMPDIR")
     with rig.deployment() as hook:
         oldest = post_each_payload(hook, "old", "first-serve")
-        ids = len(oldest) + fill(rig, hook)
+        replies, serve_cpu = fill(rig, hook)
+        ids = len(oldest) + replies
 
         start = time.monotonic()
         with hook.role("relay") as first:
+            first_tenth, last_tenth = cpu_by_tenth(hook, first, ids)
             hook.await_relayed(TIMEOUT)
+            cpu = first.cpu_seconds()
             relaying, relaying_peak = time.monotonic() - start, first.peak_mib()
             first.terminate()
 
@@ -67,3 +86,6 @@ def run(rig: Rig) -> None:
 
     table = Table("ids", "relay s", "peak MiB", "start to ready s", "of it restoring", "times faster", "new peak MiB")
     table.row(ids, relaying, relaying_peak, ready, restore, relaying / ready, restored_peak)
+    print()
+    table = Table("CPU µs/event", "ratio to serve", "in the first tenth", "in the last tenth", "last to first")
+    table.row(cpu / ids * 1e6, cpu / serve_cpu, first_tenth, last_tenth, last_tenth / first_tenth)

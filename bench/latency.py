@@ -5,11 +5,12 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from confluent_kafka import Producer, TopicPartition
 
 from bench.pacer import post_paced
-from bench.rig import PACE, Rig, count_committed, median_and_p99
+from bench.rig import PACE, Rig, count_committed, median_and_p99, median_ratio, medians
 from bench.table import Table
 from harness import payloads, webhooks
 from harness.kafka import TIMEOUT, Reader, client_settings, event_id
@@ -18,6 +19,7 @@ from harness.outcome import require
 # Long enough for everything to fall idle, which is what makes an event a lone one.
 IDLE = 0.05
 WARM_UP = 100
+BARE = "bare transaction"
 
 
 def sample(rig: Rig, action: Callable[[int], None]) -> list[float]:
@@ -79,12 +81,12 @@ def bare_transaction(rig: Rig) -> list[float]:
 
 
 def run(rig: Rig) -> None:
-    # hook goes first, so that the yardstick meets the warmer broker.
-    paths = {f"lone, {payload_set}": through_hook(rig, payload_set) for payload_set in rig.sets}
-    paths |= {f"{PACE:,} a second, {payload_set}": through_hook_at_pace(rig, payload_set) for payload_set in rig.sets}
-    paths["bare transaction"] = bare_transaction(rig)
-    bare_median, bare_p99 = median_and_p99(paths["bare transaction"])
+    paths: dict[str, Callable[[], list[float]]] = {BARE: partial(bare_transaction, rig)}
+    for payload_set in rig.sets:
+        paths[f"lone, {payload_set}"] = partial(through_hook, rig, payload_set)
+        paths[f"{PACE:,} a second, {payload_set}"] = partial(through_hook_at_pace, rig, payload_set)
+    rounds = [{name: median_and_p99(path()) for name, path in paths.items()} for _ in range(rig.rounds)]
     table = Table("path".ljust(22), "median ms", "p99 ms", "median ratio", "p99 ratio")
-    for name, milliseconds in paths.items():
-        median, p99 = median_and_p99(milliseconds)
-        table.row(name, median, p99, median / bare_median, p99 / bare_p99)
+    for name in paths:
+        ratios = (median_ratio((turns[name][n], turns[BARE][n]) for turns in rounds) for n in (0, 1))
+        table.row(name, *medians(turns[name] for turns in rounds), *ratios)

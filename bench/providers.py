@@ -1,12 +1,14 @@
-"""CPU for each stored event of every provider's sample, and of forms and gzip, against GitHub's JSON."""
+"""CPU for each stored event of every provider's sample, and of forms and gzip, against as much GitHub JSON."""
 
+import dataclasses
 import gzip
 import statistics
 import urllib.parse
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from bench import samples
-from bench.rig import Rig
+from bench.rig import Rig, medians
 from bench.table import Table
 from harness import payloads, webhooks
 from harness.hook import Deployment, Role
@@ -15,17 +17,31 @@ from harness.webhooks import Webhook
 
 # The same requests go round and round, and each must be stored every time.
 FORGETFUL = {"HOOK_RELAY__DEDUP_WINDOW": "1ms"}
-BASELINE_EVERY = 6
+# The samples are signed once, and must all be sent within their five minutes.
+SECONDS = 2
 
 
-def cpu_per_event(rig: Rig, hook: Deployment, serve: Role, requests: Sequence[Webhook], seconds: int) -> float:
+def cpu_per_event(rig: Rig, hook: Deployment, serve: Role, requests: Sequence[Webhook]) -> float:
     topic = hook.topic(requests[0].source)
     stored, cpu = hook.kafka.stored(topic), serve.cpu_seconds()
-    replies = rig.load_with(serve.port, [request.on_the_wire() for request in requests], seconds).replies
+    replies = rig.load_with(serve.port, [request.on_the_wire() for request in requests], SECONDS).replies
     serve.await_empty_spool(60)
     stored = hook.kafka.stored(topic) - stored
     require(stored >= 0.98 * replies, f"{topic} gained {stored} records for {replies} replies")
     return (serve.cpu_seconds() - cpu) / stored * 1e6
+
+
+def side_by_side(rig: Rig, *loads: tuple[Deployment, Role, Sequence[Webhook]]) -> list[float]:
+    """Loads that run at the same time meet the same host, however short they are."""
+    shared = dataclasses.replace(rig, connections=max(1, rig.connections // len(loads)))
+    with ThreadPoolExecutor(len(loads)) as pool:
+        return list(pool.map(lambda load: cpu_per_event(shared, *load), loads))
+
+
+def as_github(request: Webhook) -> Webhook:
+    """The same JSON, or for any other body as many bytes of it."""
+    is_json = request.body.startswith((b"{", b"["))
+    return webhooks.github("same", "push", request.body if is_json else b'"' + b"x" * len(request.body[2:]) + b'"')
 
 
 def shapes(payload_set: str) -> dict[str, list[Webhook]]:
@@ -46,27 +62,28 @@ def shapes(payload_set: str) -> dict[str, list[Webhook]]:
 
 
 def run(rig: Rig) -> None:
-    table = Table("payloads", "sent as", "mean bytes", "CPU µs/event", "CPU ratio")
-    for payload_set in rig.sets:
-        with rig.deployment(**FORGETFUL) as hook, hook.role("serve") as serve:
-            rig.warm_up(serve.port, payload_set)
-            cpu = {}
-            for shape, requests in shapes(payload_set).items():
-                cpu[shape] = cpu_per_event(rig, hook, serve, requests, rig.seconds)
-                size = statistics.mean(len(request.body) for request in requests)
-                table.row(payload_set, shape, size, cpu[shape], cpu[shape] / cpu["JSON"])
-
-    print()
-    table = Table("provider".ljust(12), "bytes", "CPU µs/event", "CPU ratio")
-    with rig.deployment(**FORGETFUL) as hook:
+    with rig.deployment(**FORGETFUL) as hook, rig.deployment(**FORGETFUL) as plain:
         secrets, requests = samples.capture(hook.directory)
         hook.env |= secrets | {"HOOK_SOURCES__CONTENTFUL__TOLERANCE": "5m"}  # Its own 30 s would pass.
         hook.create_topics()
-        baseline = [request for request in requests if request.source == "github"]
-        with hook.role("serve") as serve:
-            cpu_per_event(rig, hook, serve, baseline, 2)
-            for position, request in enumerate(requests):
-                if position % BASELINE_EVERY == 0:
-                    github = cpu_per_event(rig, hook, serve, baseline, 1)
-                own = cpu_per_event(rig, hook, serve, [request], 1)
-                table.row(request.source, len(request.body), own, own / github)
+        with hook.role("serve") as serve, plain.role("serve") as github:
+            table = Table("provider".ljust(12), "bytes", "CPU µs/event", "CPU ratio")
+            for request in requests:
+                own, yardstick = side_by_side(rig, (hook, serve, [request]), (plain, github, [as_github(request)]))
+                table.row(request.source, len(request.body), own, own / yardstick)
+
+    print()
+    table = Table("payloads", "sent as", "mean bytes", "CPU µs/event", "CPU ratio")
+    with (
+        rig.deployment(**FORGETFUL) as hook,
+        rig.deployment(**FORGETFUL) as plain,
+        hook.role("serve") as serve,
+        plain.role("serve") as github,
+    ):
+        for payload_set in rig.sets:
+            shaped = shapes(payload_set)
+            for shape, sent in shaped.items():
+                loads = (hook, serve, sent), (plain, github, shaped["JSON"])
+                own, yardstick = medians(side_by_side(rig, *loads) for _ in range(rig.rounds))
+                size = statistics.mean(len(request.body) for request in sent)
+                table.row(payload_set, shape, size, own, own / yardstick)

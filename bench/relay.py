@@ -11,11 +11,13 @@ def backlog(rig: Rig, payload_set: str) -> tuple[float, ...]:
         with hook.role("serve") as serve:
             load = rig.load(serve.port, payload_set)
             stored = settle(hook, load.replies)
+            serve_cpu = serve.cpu_seconds()
         with hook.role("relay") as relay:
             # Joining the group is no part of the rate.
             relay.await_ready()
             seconds = hook.await_relayed(TIMEOUT)
-            figures = stored, relay.cpu_seconds() / stored * 1e6, stored / seconds, relay.peak_mib()
+            cpu = relay.cpu_seconds()
+            figures = stored, cpu / stored * 1e6, cpu / serve_cpu, stored / seconds, relay.peak_mib()
         require_relayed(hook, load.replies)
         return figures
 
@@ -39,7 +41,7 @@ def live(rig: Rig, payload_set: str) -> tuple[float, ...]:
 
 
 def run(rig: Rig) -> None:
-    table = Table("payloads", "backlog", "CPU µs/event", "events/s", "peak MiB")
+    table = Table("payloads", "backlog", "CPU µs/event", "ratio to serve", "events/s", "peak MiB")
     for payload_set in rig.sets:
         table.row(payload_set, *medians(backlog(rig, payload_set) for _ in range(rig.rounds)))
     print()

@@ -51,7 +51,7 @@ class Rig:
 
     def load_with(self, port: int, requests: Sequence[bytes], seconds: int) -> Load:
         """The same, with these requests over and over."""
-        path = self.directory / "requests.raw"
+        path = self.directory / f"requests-{port}.raw"
         path.write_bytes(b"".join(b"%d\n%s" % (len(request), request) for request in requests))
         return self._wrk(port, seconds, "raw.lua", path)
 
@@ -109,6 +109,11 @@ def require_relayed(hook: Deployment, replies: int) -> None:
 
 def medians(rounds: Iterable[Sequence[float]]) -> list[float]:
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def median_ratio(rounds: Iterable[tuple[float, float]]) -> float:
+    """Each round's two figures were taken side by side, so a host whose speed drifts cancels out."""
+    return statistics.median(figure / yardstick for figure, yardstick in rounds)
 
 
 def median_and_p99(samples: Sequence[float]) -> tuple[float, float]:
