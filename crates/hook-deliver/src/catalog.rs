@@ -245,7 +245,11 @@ impl Catalog {
     pub(crate) fn writer(&mut self) -> Result<&Writer, Error> {
         let writer = match self.writer.take() {
             Some(writer) => writer,
-            None => Writer::new(&self.cluster)?,
+            None => {
+                let writer = Writer::new(&self.cluster)?;
+                writer.warm_up(&self.topics.endpoints.name);
+                writer
+            }
         };
         Ok(self.writer.insert(writer))
     }

@@ -41,7 +41,8 @@ impl Reader {
             .create_with_context(Quiet::default())?;
         consumer.assign(&partition_list(starts.into_iter().map(
             |(partition, start)| match start {
-                Start::Beginning => (partition, Offset::Beginning),
+                // `Offset::Beginning` makes a new client wait half a second before it asks.
+                Start::Beginning => (partition, Offset::Offset(0)),
                 Start::At(offset) => (partition, Offset::Offset(offset)),
             },
         )))?;
