@@ -88,7 +88,11 @@ impl Snapshot {
             .map(|partition| (&partition.topic, partition.number + 1))
             .collect();
         for (topic, count) in counts {
-            broker.create_topic(topic, count);
+            // Asking first also lets the broker go back to waiting. It would miss a call that
+            // follows another at once, for up to a second.
+            if cluster.partition_count(topic)?.is_none() {
+                broker.create_topic(topic, count);
+            }
         }
         let writer = Writer::new(cluster)?;
         let channel = writer.channel();
