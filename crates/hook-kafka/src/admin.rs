@@ -1,6 +1,7 @@
 //! Creating topics, and inspecting the ones that exist.
 
 use std::{
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -184,20 +185,41 @@ impl Cluster {
         })
     }
 
-    /// Nothing empties an admin client's queue of log lines, so none is kept for long.
+    /// While the result lives, calls about topics share one client, and so one connection.
+    /// Nothing empties that client's queue of log lines, so it must not be kept for long.
+    pub fn keep_admin(&self) -> Result<Arc<AdminHandle>, Error> {
+        let mut kept = self.kept_admin.lock();
+        if let Some(admin) = kept.upgrade() {
+            return Ok(admin);
+        }
+        let client = self
+            .settings()
+            .admin()
+            .create_with_context(Quiet::default())?;
+        let admin = Arc::new(AdminHandle(Some(client)));
+        *kept = Arc::downgrade(&admin);
+        Ok(admin)
+    }
+
     fn with_admin<T>(
         &self,
         call: impl FnOnce(&AdminClient<Quiet>, AdminOptions) -> T,
     ) -> Result<T, Error> {
-        let admin = self
-            .settings()
-            .admin()
-            .create_with_context(Quiet::default())?;
+        let admin = self.keep_admin()?;
         let options = AdminOptions::new()
             .request_timeout(Some(2 * REQUEST_TIMEOUT))
             .operation_timeout(Some(REQUEST_TIMEOUT));
-        let result = call(&admin, options);
-        close(admin, Duration::ZERO);
-        Ok(result)
+        Ok(call(
+            admin.0.as_ref().expect("present until dropped"),
+            options,
+        ))
+    }
+}
+
+pub struct AdminHandle(Option<AdminClient<Quiet>>);
+
+impl Drop for AdminHandle {
+    fn drop(&mut self) {
+        close(self.0.take(), Duration::ZERO);
     }
 }

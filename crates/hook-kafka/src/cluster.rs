@@ -25,14 +25,14 @@ use rdkafka::{
 use tokio::sync::watch;
 
 use crate::{
-    Error, Names, Partition, Settings, complaint::Complaint, embedded::Broker,
+    Error, Names, Partition, Settings, admin::AdminHandle, complaint::Complaint, embedded::Broker,
     message::partition_list,
 };
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// The embedded broker cannot search by time, and its partitions are never longer than this.
+/// No partition of the embedded broker is longer than this.
 const SHORT_PARTITION: i64 = 100_000;
 
 /// The number of partitions of each topic.
@@ -42,6 +42,7 @@ pub struct Cluster {
     settings: Settings,
     pub(crate) embedded: Option<Broker>,
     pub(crate) inspector: BaseConsumer<Quiet>,
+    pub(crate) kept_admin: Mutex<Weak<AdminHandle>>,
     away: AtomicBool,
     /// The faults of topics that have been logged.
     pub(crate) warned: Mutex<BTreeSet<String>>,
@@ -62,6 +63,7 @@ impl Cluster {
             inspector: settings.inspector().create_with_context(Quiet::default())?,
             settings,
             embedded,
+            kept_admin: Mutex::default(),
             away: AtomicBool::new(false),
             warned: Mutex::default(),
             listing: watch::Sender::new(None),
@@ -139,24 +141,29 @@ impl Cluster {
         partitions: &[Partition],
         time: jiff::Timestamp,
     ) -> Result<Vec<i64>, Error> {
-        // Asked first, so that a record written in between is not passed.
-        let (starts, ends) = (
-            self.start_offsets(partitions)?,
-            self.end_offsets(partitions)?,
-        );
-        if (starts.iter().zip(&ends)).all(|(start, end)| end - start <= SHORT_PARTITION) {
-            return Ok(starts);
+        if partitions.is_empty() {
+            return Ok(Vec::new());
         }
+        // Asked first, so that a record written in between is not passed.
+        let starts = self.start_offsets(partitions)?;
+        let bounds = starts.into_iter().zip(self.end_offsets(partitions)?);
         let time = Offset::Offset(time.as_millisecond().max(0));
         let wanted = partition_list(partitions.iter().map(|partition| (partition, time)));
         let found = self.inspector.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
-        let offset = |(partition, end): (&Partition, i64)| {
+        let offset = |(partition, (start, end)): (&Partition, (i64, i64))| {
             partition
                 .find_in(&found)
                 .map_or(Ok(()), |found| found.error())?;
-            Ok(partition.offset_in(&found).unwrap_or(end))
+            // A search by time finds nothing in the embedded broker, and a command beside
+            // `hook dev` cannot tell that broker from a real one.
+            let otherwise = if end - start <= SHORT_PARTITION {
+                start
+            } else {
+                end
+            };
+            Ok(partition.offset_in(&found).unwrap_or(otherwise))
         };
-        partitions.iter().zip(ends).map(offset).collect()
+        partitions.iter().zip(bounds).map(offset).collect()
     }
 
     fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>, Error> {

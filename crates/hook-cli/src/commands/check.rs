@@ -114,6 +114,7 @@ impl Checked<'_> {
             Level::Ok,
             format!("Kafka answers at {}", settings.kafka.brokers),
         );
+        let _one_connection = cluster.keep_admin()?;
         let mut needed_by_any = Vec::new();
         for role in roles {
             let needed = super::permissions::needed(*role, settings, &cluster, &topics);

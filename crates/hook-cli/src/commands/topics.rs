@@ -26,6 +26,7 @@ pub fn wanted(settings: &Settings) -> Vec<TopicSpec> {
 
 pub fn run(settings: &Settings, as_json: bool) -> Result<()> {
     let cluster = Cluster::connect(settings.kafka.clone())?;
+    let _one_connection = cluster.keep_admin()?;
     let (mut rows, mut refusals) = (Vec::new(), Vec::new());
     for spec in wanted(settings) {
         let status = match cluster.ensure_topic(&spec) {
