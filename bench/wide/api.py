@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.wide.site import RARE, Site, fresh
 from bench.wide.stopwatch import FLAT, LINEAR, Growth, Stopwatch
-from harness.outcome import require
+from harness.outcome import require, wait_for
 
 PAGE = 50
 
@@ -43,19 +43,24 @@ def look(call: Caller) -> None:
     expect(site.large.body in call.raw(LINEAR, "GET /events/{id}/envelope", site.large_id, note="large"), True)
     expect({each["source"] for each in call(LINEAR, "GET /rejections")["items"]}, {*site.sources, "mended"})
     expect(len(call(FLAT, "GET /dead-letters?limit=20")["items"]), 20)
-    expect(len(call(FLAT, "GET /dead-letters?limit=20&source=mended")["items"]), 20)
+    expect(len(call(FLAT, "GET /dead-letters?limit=20&source=mended&all=true")["items"]), 20)
     expect(call(FLAT, "GET /dead-letters?endpoint=rare")["items"], [])
     expect(call(FLAT, "GET /dead-letters/{id}/body", site.letter_id)["type"], "mended")
     expect({kind["type"] for kind in call(LINEAR, "GET /catalog")} >= {f"{k}.opened" for k in site.counts}, True)
     expect({each["name"] for each in call(LINEAR, "GET /sources") if each["enabled"]}, {*site.sources, "mended"})
 
 
+def ingest(call: Caller) -> None:
+    for growth, note, ids, count in (FLAT, "one", [call.site.letter_id], 1), (LINEAR, "all", [], call.site.unusable):
+        ingested = call(growth, "POST /dead-letters/ingest", body={"ids": ids}, note=note)
+        call.watch.expect([len(each["events"]) for each in ingested], [1] * count)
+
+
 def stream(call: Caller) -> None:
     call.timed.add("GET /stream")
     with closing(call.site.api()) as api, call.watch.time("GET /stream, to a new event", FLAT):
         lines, event_id = api.open("GET", "stream"), call.site.post(fresh(1)[0])
-        line = next(line for line in lines if line.strip())
-    call.watch.expect(json.loads(json.loads(line)["envelope"])["id"], event_id)
+        wait_for(f"{event_id} in the stream", lambda: event_id in lines.readline().decode(), interval=0)
 
 
 def manage_endpoints(call: Caller) -> None:
@@ -98,7 +103,7 @@ def replay(call: Caller) -> None:
 def measure(site: Site, watch: Stopwatch) -> None:
     call = Caller(site, watch)
     paths = call(FLAT, "GET /openapi.json")["paths"]
-    for calls in look, stream, manage_endpoints, replay:
+    for calls in look, ingest, stream, manage_endpoints, replay:
         calls(call)
     routes = {f"{method.upper()} {path.removeprefix('/api/v1')}" for path in paths for method in paths[path]}
     require(routes <= call.timed, f"these routes are not timed: {', '.join(sorted(routes - call.timed))}")

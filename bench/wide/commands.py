@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from bench.wide.stopwatch import FLAT, LINEAR, Growth, Stopwatch
 from harness.hook import binary
 from harness.outcome import require
 
-REMOTE = " --admin-url {admin}"
+# The two ways of a command that works with an admin or without.
+DIRECT, REMOTE = " --direct", " --admin-url {admin}"
 
 
 class Shell:
@@ -72,10 +74,11 @@ def look(hook: Shell) -> None:
 
 def tail(hook: Shell) -> None:
     site, expect = hook.site, hook.watch.expect
-    expect(len(hook(FLAT, "tail --no-follow").splitlines()), 10)
-    expect(hook(FLAT, "tail --no-follow --source github -n 1").split()[2], "github")
-    expect(hook(LINEAR, "tail --no-follow --from-beginning").count(".opened\n") >= site.events, True)
-    for line in "tail -n 0", "tail --forward {url}", "tail" + REMOTE:
+    for way in DIRECT, REMOTE:
+        expect(len(hook(FLAT, "tail --no-follow" + way).splitlines()), 10)
+        expect(hook(FLAT, "tail --no-follow --source github -n 1" + way).split()[2], "github")
+        expect(hook(LINEAR, "tail --no-follow --from-beginning" + way).count(".opened\n") >= site.events, True)
+    for line in "tail -n 0" + DIRECT, "tail -n 0" + REMOTE, "tail --forward {url}":
         command, pipe = [binary(), *hook.words(line, url=site.url("forwarded"))], subprocess.PIPE
         with (
             hook.watch.time(f"hook {line}, to a new event", FLAT),
@@ -84,11 +87,14 @@ def tail(hook: Shell) -> None:
             ) as tail,
         ):
             assert tail.stdout and tail.stderr
+            deadline = threading.Timer(60, tail.kill)
+            deadline.start()
             try:
                 expect(any(b"following" in said for said in tail.stderr), True)
                 event_id = site.post(fresh(1)[0])
-                expect(event_id in tail.stdout.readline().decode(), True)
+                expect(any(event_id in shown.decode() for shown in tail.stdout), True)
             finally:
+                deadline.cancel()
                 tail.kill()
 
 
@@ -107,19 +113,19 @@ def manage_endpoints(hook: Shell) -> None:
 
 def dead_letters(hook: Shell) -> None:
     site, expect = hook.site, hook.watch.expect
-    for way in "", REMOTE:
+    for way in DIRECT, REMOTE:
         expect(len(hook.json(FLAT, "dlq list -n 20" + way)), 20)
         expect(json.loads(hook(FLAT, "dlq show --raw {id}" + way, id=site.letter_id))["type"], "mended")
-    expect([len(each["events"]) for each in hook.json(FLAT, "dlq ingest {id}", id=site.letter_id)], [1])
-    expect([len(each["events"]) for each in hook.json(LINEAR, "dlq ingest")], [1] * site.unusable)
+        expect([len(each["events"]) for each in hook.json(FLAT, "dlq ingest {id}" + way, id=site.letter_id)], [1])
+        expect([len(each["events"]) for each in hook.json(LINEAR, "dlq ingest" + way)], [1] * site.unusable)
 
 
 def replay(hook: Shell) -> None:
     site, expect = hook.site, hook.watch.expect
     # With no index to ask, one event is found only by reading them all.
-    for way, finding in ("", LINEAR), (REMOTE, FLAT):
+    for way, finding in (DIRECT, LINEAR), (REMOTE, FLAT):
         failed = hook.json(LINEAR, "replay --status failed --dry-run" + way)
-        expect(len(failed), min(site.counts["failing"], 100) if way else site.counts["failing"])
+        expect(len(failed), site.counts["failing"])
         one = hook.json(finding, "replay --id {id} --endpoint rare --wait" + way, id=site.event_id)
         expect(one["progress"]["completed"], 1)
         site.receiver.take()

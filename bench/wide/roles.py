@@ -91,7 +91,11 @@ def dev(site: Site, watch: Stopwatch) -> None:
     role, events = site.hook.role("dev"), DEV_EVENTS * site.scale
 
     def relayed() -> int:
-        return len(site.run("tail", "--from-beginning", "--no-follow", HOOK_DATA_DIR=str(role.data_dir)).splitlines())
+        return len(
+            site.run(
+                "tail", "--from-beginning", "--no-follow", "--direct", HOOK_DATA_DIR=str(role.data_dir)
+            ).splitlines()
+        )
 
     with ExitStack() as stack:
         stack.push(role)
