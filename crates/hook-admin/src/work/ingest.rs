@@ -1,7 +1,10 @@
 //! Ingests unusable requests again. A dead letter stays where it is, and ingesting it twice makes
 //! copies, which the relay drops.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    mem,
+};
 
 use hook_deliver::{Topics, replay::write_counted, scan};
 use hook_kafka::{Cluster, TopicSpec, Writer};
@@ -18,6 +21,9 @@ use crate::{
     Error,
     model::{IngestRequest, Ingested},
 };
+
+/// Records are written together once they take this much.
+const BATCH_BYTES: usize = 1 << 20;
 
 /// Says that a letter was ingested whole. It is kept among the replays, which last as long as
 /// dead letters do, and whose readers pass over a record that is no replay.
@@ -50,6 +56,9 @@ struct Ingester<'a> {
     sources: &'a Sources,
     request: &'a IngestRequest,
     writer: Writer,
+    /// By source.
+    unwritten: BTreeMap<String, Vec<Record>>,
+    unwritten_bytes: usize,
     receipts: Vec<Record>,
 }
 
@@ -61,6 +70,8 @@ pub fn ingest(
 ) -> Result<Vec<Ingested>, Error> {
     let mut ingester = Ingester {
         writer: Writer::new(cluster)?,
+        unwritten: BTreeMap::new(),
+        unwritten_bytes: 0,
         receipts: Vec::new(),
         cluster,
         sources,
@@ -95,6 +106,7 @@ pub fn ingest(
             ),
         });
     }
+    ingester.flush()?;
     if let Err(error) = ingester.store(&topics.replays, &ingester.receipts) {
         tracing::warn!("the events are stored, but their dead letters stay open: {error}");
     }
@@ -129,7 +141,14 @@ impl Ingester<'_> {
             Err(error) => return Ok(refused(id, error)),
         };
         let (events, records): (Vec<_>, Vec<_>) = intake.events.into_iter().unzip();
-        self.store(&self.cluster.settings().source_topic(source), &records)?;
+        self.unwritten_bytes += records.iter().map(Record::size).sum::<usize>();
+        self.unwritten
+            .entry(source.to_string())
+            .or_default()
+            .extend(records);
+        if self.unwritten_bytes >= BATCH_BYTES {
+            self.flush()?;
+        }
         let unusable = intake.dead_letters.len();
         if unusable == 0 {
             let receipt = Receipt {
@@ -148,11 +167,21 @@ impl Ingester<'_> {
         })
     }
 
+    fn flush(&mut self) -> Result<(), hook_kafka::Error> {
+        self.unwritten_bytes = 0;
+        mem::take(&mut self.unwritten)
+            .into_iter()
+            .try_for_each(|(source, records)| {
+                self.store(&self.cluster.settings().source_topic(&source), &records)
+            })
+    }
+
     fn store(&self, topic: &TopicSpec, records: &[Record]) -> Result<(), hook_kafka::Error> {
         if self.request.dry_run || records.is_empty() {
             return Ok(());
         }
         self.cluster.ensure_topic(topic)?;
+        self.writer.warm_up(&topic.name);
         write_counted(self.cluster, &self.writer, topic, records)
     }
 }
