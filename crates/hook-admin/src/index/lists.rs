@@ -50,7 +50,16 @@ pub fn dead_letters(
     endpoints: &Existing,
 ) -> Result<Page<DeadLetter>, Error> {
     let window = Window::new(query.cursor.as_deref(), query.limit)?;
-    let sql = "SELECT l.time, l.rowid, number || ':' || offset AS name, letter, source, type, status,
+    // `?4 IS NULL OR …` would keep SQLite from using the index.
+    let of_source = query
+        .source
+        .as_ref()
+        .map_or("", |_| "AND source = lower(?4)");
+    let of_endpoint = query
+        .endpoint
+        .as_ref()
+        .map_or("", |_| "AND l.endpoint = ?5");
+    let sql = format!("SELECT l.time, l.rowid, number || ':' || offset AS name, letter, source, type, status,
                    EXISTS (SELECT 1 FROM dead_letters later
                            WHERE later.hash = l.hash AND later.endpoint = l.endpoint AND later.rowid > l.rowid),
                    EXISTS (SELECT 1 FROM latest
@@ -58,9 +67,9 @@ pub fn dead_letters(
                    (SELECT dedup_key FROM events e WHERE e.time = event_time AND e.hash = l.hash)
                FROM dead_letters l JOIN streams ON streams.id = stream
                LEFT JOIN deliveries d ON d.hash = l.hash AND d.endpoint = l.endpoint
-               WHERE (l.time, l.rowid) < (?1, ?2) AND l.time >= ?3 AND (?4 IS NULL OR source = lower(?4))
-                   AND (?5 IS NULL OR l.endpoint = ?5) AND (?6 IS NULL OR name = ?6 OR l.hash = ?7)
-               ORDER BY l.time DESC, l.rowid DESC";
+               WHERE (l.time, l.rowid) < (?1, ?2) AND l.time >= ?3 {of_source} {of_endpoint}
+                   AND (?6 IS NULL OR name = ?6 OR l.hash = ?7)
+               ORDER BY l.time DESC, l.rowid DESC");
     let since = query.since.map_or(i64::MIN, |since| since.as_millisecond());
     let (Key(time, row), event) = (window.before, query.id.as_deref().map(hash));
     let values = params![
@@ -72,7 +81,7 @@ pub fn dead_letters(
         query.id,
         event
     ];
-    let mut statement = connection.prepare_cached(sql)?;
+    let mut statement = connection.prepare_cached(&sql)?;
     let found = statement.query_map(values, |row| {
         let letter: dead_letter::DeadLetter = serde_json::from_slice(row.get_ref(3)?.as_bytes()?)
             .map_err(|_| FromSqlError::InvalidType)?;

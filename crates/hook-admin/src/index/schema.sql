@@ -47,6 +47,7 @@ CREATE TABLE deliveries (
     PRIMARY KEY (hash, endpoint)
 ) WITHOUT ROWID;
 CREATE INDEX deliveries_by_status ON deliveries (status, time);
+CREATE INDEX deliveries_failed ON deliveries (endpoint, status) WHERE status = 'failed';
 
 CREATE TABLE dead_letters (
     time INTEGER NOT NULL, stream INTEGER NOT NULL, offset INTEGER NOT NULL, letter TEXT NOT NULL,
@@ -54,6 +55,8 @@ CREATE TABLE dead_letters (
 );
 CREATE INDEX dead_letters_by_delivery ON dead_letters (hash, endpoint);
 CREATE INDEX dead_letters_by_time ON dead_letters (time);
+CREATE INDEX dead_letters_by_source ON dead_letters (source, time);
+CREATE INDEX dead_letters_by_endpoint ON dead_letters (endpoint, time);
 CREATE INDEX dead_letters_by_event ON dead_letters (event_time, hash);
 
 CREATE TABLE rejections (

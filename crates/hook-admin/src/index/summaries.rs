@@ -68,7 +68,8 @@ pub fn overview(
 }
 
 fn failed(connection: &Connection) -> Result<BTreeMap<String, i64>, Error> {
-    let sql = "SELECT endpoint, count(*) FROM deliveries WHERE status = 'failed' GROUP BY endpoint";
+    let sql = "SELECT endpoint, count(*) FROM deliveries INDEXED BY deliveries_failed
+               WHERE status = 'failed' GROUP BY endpoint";
     Ok(BTreeMap::from_iter(rows(connection, sql, [], |row| {
         row.try_into()
     })?))
