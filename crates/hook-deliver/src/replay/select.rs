@@ -163,13 +163,12 @@ pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> 
 
     let mut statuses = selection.status.map(Statuses::new);
     if let Some(statuses) = &mut statuses {
+        let names: HashSet<_> = entries.iter().map(|entry| entry.endpoint.name()).collect();
         scan(cluster, &topics.attempts, since, |message| {
             let delivery = serde_json::from_slice::<Delivery>(message.value().unwrap_or_default());
             let Some(delivery) = delivery.ok().filter(|delivery| {
                 (search.ids.is_empty() || search.ids.contains(&*delivery.event_id))
-                    && entries
-                        .iter()
-                        .any(|e| e.endpoint.name() == delivery.endpoint)
+                    && names.contains(&*delivery.endpoint)
             }) else {
                 return Ok(());
             };
@@ -181,10 +180,17 @@ pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> 
         }
     }
 
+    // Most events have no such delivery, and need not be tried at each endpoint.
+    let candidates = statuses.as_ref().map(Statuses::events);
+    let is_candidate = |event: &StoredEnvelope<'_>| {
+        candidates
+            .as_ref()
+            .is_none_or(|ids| ids.contains(&*event.id))
+    };
     for topic in [&topics.dlq, &topics.events] {
         let is_dlq = topic.name == topics.dlq.name;
         scan(cluster, topic, since, |message| {
-            let Some(event) = search.event(message) else {
+            let Some(event) = search.event(message).filter(is_candidate) else {
                 return Ok(());
             };
             let failed_at = match is_dlq.then(|| DeadLetter::of(&message.to_record())) {

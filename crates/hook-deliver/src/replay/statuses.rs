@@ -64,6 +64,14 @@ impl Statuses {
         self.deliveries.len()
     }
 
+    /// At least those that have the status at some endpoint.
+    pub fn events(&self) -> HashSet<&str> {
+        self.deliveries
+            .keys()
+            .map(|(event_id, _)| &**event_id)
+            .collect()
+    }
+
     pub fn take_in(&mut self, record: Delivery) {
         let key = (record.event_id, record.endpoint);
         let mut standing = self.deliveries.remove(&key).unwrap_or_default();
