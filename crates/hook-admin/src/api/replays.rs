@@ -10,6 +10,7 @@ use hook_deliver::{
     Catalog,
     replay::{self, Redirect, Replay, Selection},
 };
+use hook_kafka::Partition;
 use serde::Deserialize;
 use tokio::sync::OwnedSemaphorePermit;
 use utoipa::IntoParams;
@@ -17,12 +18,17 @@ use utoipa::IntoParams;
 use super::{Answer, App, Asked, Given, endpoints::ACTOR, overlay};
 use crate::{
     Error, Shared,
-    index::{story::story, summaries},
+    index::{
+        story::{places, story},
+        summaries,
+    },
     model::{Preview, ReplayRequest, ReplayState},
     work::replay::Planned,
 };
 
 const MAX_NAME: usize = 256;
+/// Each takes a connection of its own, so more are found by reading core.
+const MAX_PLACES: usize = 100;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -62,7 +68,19 @@ impl Shared {
             selection.since = selection.ids.iter().map(received).min().flatten();
         }
         let catalog = Catalog::open(&self.cluster, self.deliver.clone())?;
-        Ok((Planned::new(catalog, selection, redirect)?, turn))
+        let in_core = self.places_in_core(&selection.ids);
+        let planned = Planned::new(catalog, selection, in_core.as_deref(), redirect)?;
+        Ok((planned, turn))
+    }
+
+    /// `None` unless the index has seen every one there.
+    fn places_in_core(&self, ids: &[String]) -> Option<Vec<(Partition, i64)>> {
+        let place = |id: &String| {
+            let mut all = self.index.read(|index| places(index, id)).ok()?.into_iter();
+            all.find(|(partition, _)| partition.topic == self.topics.events.name)
+        };
+        let are_few = (1..=MAX_PLACES).contains(&ids.len());
+        are_few.then(|| ids.iter().map(place).collect())?
     }
 
     fn queue(&self, mut planned: Planned, mut replay: Replay) {

@@ -6,19 +6,29 @@ use hook_deliver::{
     Catalog,
     replay::{self, Plan, Progress, Redirect, Replay, Selection, State},
 };
+use hook_kafka::Partition;
 
 use crate::{
     Error,
     model::{Preview, ReplayState},
 };
 
-pub const WHY_NOTHING: &str =
-    "without an endpoint or a status, only failed deliveries are selected";
+/// What may surprise whoever finds that a selection is empty.
+pub fn why_nothing(selection: &Selection) -> &'static str {
+    if selection.into_core {
+        "no event that Kafka still holds meets every condition"
+    } else if selection.endpoints.is_empty() && selection.status.is_none() {
+        "without an endpoint or a status, only failed deliveries are selected"
+    } else {
+        "an event must meet every condition, and be one that the endpoint's events and filter take"
+    }
+}
 
 pub struct Planned {
     pub catalog: Catalog,
     plan: Plan,
     redirect: Option<Redirect>,
+    why_nothing: &'static str,
 }
 
 impl Planned {
@@ -26,10 +36,12 @@ impl Planned {
     pub fn new(
         catalog: Catalog,
         selection: Selection,
+        in_core: Option<&[(Partition, i64)]>,
         redirect: Option<Redirect>,
     ) -> Result<Self, Error> {
         Ok(Self {
-            plan: replay::plan(&catalog, selection)?,
+            why_nothing: why_nothing(&selection),
+            plan: replay::plan(&catalog, selection, in_core)?,
             catalog,
             redirect,
         })
@@ -58,7 +70,8 @@ impl Planned {
     pub fn start(&mut self, by: &str) -> Result<ReplayState, Error> {
         if self.plan.items.is_empty() {
             return Err(Error::NotFound(format!(
-                "nothing matches, so nothing was replayed; {WHY_NOTHING}"
+                "nothing matches, so nothing was replayed; {}",
+                self.why_nothing
             )));
         }
         let replay = Replay::start(

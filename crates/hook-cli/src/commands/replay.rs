@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use clap::ArgGroup;
 use hook_admin::{
     model::{Preview, ReplayState, name_of},
-    work::replay::WHY_NOTHING,
+    work::replay::why_nothing,
 };
 use hook_deliver::replay::{Progress, Replay, Selection, State};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -152,9 +152,10 @@ pub fn run(args: Args, mut settings: Settings) -> Result<()> {
     let searching = ProgressBar::new_spinner().with_message("reading the topics");
     searching.enable_steady_tick(Duration::from_millis(100));
     if args.dry_run {
+        let why_nothing = why_nothing(&selection);
         let preview = replays.preview(selection, to)?;
         drop(searching);
-        return print_preview(&preview, args.json);
+        return print_preview(&preview, why_nothing, args.json);
     }
     let user = args.by.or_else(|| std::env::var("USER").ok());
     let mut state = replays.start(selection, to, user.as_deref().unwrap_or("the command line"))?;
@@ -226,7 +227,7 @@ fn conclude(replay: &Replay, progress: Option<Progress>, as_json: bool) -> Resul
     Ok(())
 }
 
-fn print_preview(preview: &Preview, as_json: bool) -> Result<()> {
+fn print_preview(preview: &Preview, why_nothing: &str, as_json: bool) -> Result<()> {
     warn(&preview.warnings);
     print_rows(
         &preview.sample,
@@ -243,7 +244,7 @@ fn print_preview(preview: &Preview, as_json: bool) -> Result<()> {
     )?;
     match preview.total {
         _ if as_json => {}
-        0 => eprintln!("nothing would be replayed; {WHY_NOTHING}"),
+        0 => eprintln!("nothing would be replayed; {why_nothing}"),
         total => eprintln!("{total} would be replayed"),
     }
     Ok(())

@@ -117,6 +117,15 @@ impl Kafka {
         wait_until("the new topic", || self.partitions(&name) == partitions);
     }
 
+    /// As retention would, in the first partition.
+    pub fn expire_before(&self, name: &str, offset: i64) {
+        let mut expired = TopicPartitionList::new();
+        expired
+            .add_partition_offset(&self.topic(name), 0, Offset::Offset(offset))
+            .unwrap();
+        block_on(self.admin().delete_records(&expired, &AdminOptions::new())).unwrap();
+    }
+
     pub fn alter(&self, name: &str, key: &str, value: &str) {
         let name = self.topic(name);
         let change = AlterConfig::new(ResourceSpecifier::Topic(&name)).set(key, value);

@@ -1,4 +1,4 @@
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use serde_json::json;
 
@@ -87,4 +87,33 @@ fn the_overview_shows_what_a_spool_holds() {
     let (hook, admin) = (site.start(&["serve"]), site.start(&["admin"]));
     Webhook::new(json!({"text": noise(10_000)}).to_string()).accepted_by(hook.ingress());
     admin.await_answer("overview", "/spool", 1);
+}
+
+#[test]
+fn a_replay_by_id_finds_its_record_among_many_unless_it_has_expired() {
+    let kafka = Kafka::real();
+    kafka.create("core", 1, &[]);
+    let names = (0..1000).map(|number| format!("e{number}"));
+    kafka.produce(
+        "core",
+        &Vec::from_iter(names.map(|name| envelope(&name, None, 0))),
+    );
+    let site = kafka
+        .site()
+        .with_tokens()
+        .with("HOOK_KAFKA__RETENTION", "36000d");
+    let hook = site.start(&["admin"]);
+    hook.wait_for_metric("hook_index_records_total", 1000.0);
+    hook.await_answer("events/e999", "/event/in_core", true);
+    let offsets = || {
+        let asked = r#"{"selection":{"ids":["e10","e700"],"into_core":true}}"#;
+        let preview = hook
+            .call(TOKEN, "POST /api/v1/replays/preview", asked)
+            .json();
+        let items = preview["sample"].as_array().unwrap().iter();
+        BTreeSet::from_iter(items.map(|item| item["offset"].as_i64().unwrap()))
+    };
+    assert_eq!(offsets(), [10, 700].into());
+    kafka.expire_before("core", 500);
+    assert_eq!(offsets(), [700].into());
 }

@@ -1,5 +1,5 @@
 use futures_executor::block_on;
-use rdkafka::{Message, Offset, TopicPartitionList, admin::AdminOptions};
+use rdkafka::{Message, admin::AdminOptions};
 use serde_json::Value;
 
 use crate::{
@@ -99,14 +99,7 @@ fn records_that_expire_unread_raise_an_error_and_a_metric() {
         "github",
         &["a", "b", "c"].map(|name| envelope(name, None, 0)),
     );
-    let expire_before = |offset| {
-        let mut expired = TopicPartitionList::new();
-        expired
-            .add_partition_offset(&kafka.topic("github"), 0, Offset::Offset(offset))
-            .unwrap();
-        block_on(kafka.admin().delete_records(&expired, &AdminOptions::new())).unwrap();
-    };
-    expire_before(2);
+    kafka.expire_before("github", 2);
     let relay = site.start(&["relay"]);
     assert_eq!(ids(&kafka.expect("core", 1)), ["c"]);
     assert_eq!(relay.metric("hook_relay_expired_records_total"), 2.0);
@@ -115,7 +108,7 @@ fn records_that_expire_unread_raise_an_error_and_a_metric() {
 
     // By default Kafka drops a group's offsets as soon as it does the records.
     kafka.produce("github", &["d", "e"].map(|name| envelope(name, None, 0)));
-    expire_before(4);
+    kafka.expire_before("github", 4);
     let group = kafka.topic(&format!("relay.{}", kafka.topic("core")));
     wait_until("the group to be deleted", || {
         let deleted = block_on(kafka.admin().delete_groups(&[&group], &AdminOptions::new()));

@@ -16,7 +16,7 @@ use super::{HEADER, statuses::Statuses};
 use crate::{
     Catalog, Error, Invalid,
     records::{Delivery, OWN_SOURCE, Status},
-    topics::scan,
+    topics::{scan, visit},
 };
 
 /// A plan is held in memory.
@@ -131,8 +131,13 @@ fn within_limit(count: usize) -> Result<(), hook_kafka::Error> {
 }
 
 /// Reads core, the dead letters and the attempt records from `since` on, and changes nothing.
-/// An endpoint is given only what its globs and filter take now.
-pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> {
+/// An endpoint is given only what its globs and filter take now. `in_core` spares reading
+/// core: it is where every one of the selection's ids is.
+pub fn plan(
+    catalog: &Catalog,
+    mut selection: Selection,
+    in_core: Option<&[(Partition, i64)]>,
+) -> Result<Plan, Error> {
     if selection.endpoints.is_empty() && !selection.into_core {
         selection.status.get_or_insert(Status::Failed);
     }
@@ -189,7 +194,7 @@ pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> 
     };
     for topic in [&topics.dlq, &topics.events] {
         let is_dlq = topic.name == topics.dlq.name;
-        scan(cluster, topic, since, |message| {
+        let consider = |message: &Message<'_>| {
             let Some(event) = search.event(message).filter(is_candidate) else {
                 return Ok(());
             };
@@ -220,7 +225,11 @@ pub fn plan(catalog: &Catalog, mut selection: Selection) -> Result<Plan, Error> 
                 }
             }
             Ok(())
-        })?;
+        };
+        match in_core.filter(|_| !is_dlq) {
+            Some(places) => visit(cluster, places, consider),
+            None => scan(cluster, topic, since, consider),
+        }?;
     }
     let items = search.found.into_values().collect();
     Ok(Plan::of(selection, items))

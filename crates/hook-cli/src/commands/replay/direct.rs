@@ -41,7 +41,7 @@ impl Direct {
 
     fn plan(&self, selection: Selection, to: Option<&str>) -> Result<Planned> {
         let redirect = to.map(Redirect::trusted).transpose()?;
-        Ok(Planned::new(self.catalog()?, selection, redirect).map_err(Refusal::from)?)
+        Ok(Planned::new(self.catalog()?, selection, None, redirect).map_err(Refusal::from)?)
     }
 }
 
