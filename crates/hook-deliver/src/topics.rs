@@ -108,12 +108,13 @@ pub(crate) fn visit(
     Ok(())
 }
 
-/// Blocks until Kafka has the records.
+/// Blocks until Kafka has the records, in their order.
 pub fn write(writer: &Writer, topic: &TopicSpec, records: &[Record]) -> Result<(), Error> {
     let write_all = async {
+        let channel = writer.channel();
         let sent = records
             .iter()
-            .map(|record| writer.send(&topic.name, record));
+            .map(|record| channel.send(&topic.name, record));
         for acknowledgement in sent.collect::<Result<Vec<_>, _>>()? {
             acknowledgement.await?;
         }

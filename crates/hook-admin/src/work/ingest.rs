@@ -53,6 +53,7 @@ impl Receipt {
 
 struct Ingester<'a> {
     cluster: &'a Cluster,
+    topics: &'a Topics,
     sources: &'a Sources,
     request: &'a IngestRequest,
     writer: Writer,
@@ -74,6 +75,7 @@ pub fn ingest(
         unwritten_bytes: 0,
         receipts: Vec::new(),
         cluster,
+        topics,
         sources,
         request,
     };
@@ -107,9 +109,6 @@ pub fn ingest(
         });
     }
     ingester.flush()?;
-    if let Err(error) = ingester.store(&topics.replays, &ingester.receipts) {
-        tracing::warn!("the events are stored, but their dead letters stay open: {error}");
-    }
     Ok(results)
 }
 
@@ -146,9 +145,6 @@ impl Ingester<'_> {
             .entry(source.to_string())
             .or_default()
             .extend(records);
-        if self.unwritten_bytes >= BATCH_BYTES {
-            self.flush()?;
-        }
         let unusable = intake.dead_letters.len();
         if unusable == 0 {
             let receipt = Receipt {
@@ -160,6 +156,9 @@ impl Ingester<'_> {
             self.receipts
                 .push(Record::new(format!("ingested/{id}"), value));
         }
+        if self.unwritten_bytes >= BATCH_BYTES {
+            self.flush()?;
+        }
         Ok(Ingested {
             id,
             events: events.iter().map(ToString::to_string).collect(),
@@ -169,11 +168,15 @@ impl Ingester<'_> {
 
     fn flush(&mut self) -> Result<(), hook_kafka::Error> {
         self.unwritten_bytes = 0;
-        mem::take(&mut self.unwritten)
-            .into_iter()
-            .try_for_each(|(source, records)| {
-                self.store(&self.cluster.settings().source_topic(&source), &records)
-            })
+        for (source, records) in mem::take(&mut self.unwritten) {
+            self.store(&self.cluster.settings().source_topic(&source), &records)?;
+        }
+        // With each batch, so that a later failure leaves none of its letters open.
+        let receipts = mem::take(&mut self.receipts);
+        if let Err(error) = self.store(&self.topics.replays, &receipts) {
+            tracing::warn!("the events are stored, but their dead letters stay open: {error}");
+        }
+        Ok(())
     }
 
     fn store(&self, topic: &TopicSpec, records: &[Record]) -> Result<(), hook_kafka::Error> {

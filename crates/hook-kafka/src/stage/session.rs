@@ -128,6 +128,8 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             assignment.commit(&membership, &mut transaction)?;
         } else if wish.is_full || can_commit && (wish.commit_now || is_time) {
             assignment.start_commit(&membership, &mut transaction)?;
+            // The embedded broker's is through at once, and wakes nobody.
+            assignment.await_commit(&mut transaction, Duration::ZERO)?;
             commit_at = None;
         }
         wait = wish.wake_in.unwrap_or(IDLE_WAIT);
