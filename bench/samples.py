@@ -1,6 +1,7 @@
 """A working secret and a signed request for every provider, from hook dev and hook send."""
 
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -41,8 +42,9 @@ def capture(directory: Path) -> tuple[dict[str, str], list[Webhook]]:
         ThreadPoolExecutor(1) as pool,
     ):
         dev.wait_for("hook dev to announce itself", session.exists)
-        # The names with a dot are private keys and verify tokens.
-        secrets = {name: text for name, text in json.loads(session.read_text())["secrets"].items() if "." not in name}
+        # Beside the sources' secrets stand private keys, verify tokens and hook's own key.
+        known = json.loads(session.read_text())["secrets"]
+        secrets = {name: text for name, text in known.items() if re.fullmatch("[a-z0-9-]+", name)}
         server.timeout = 30
         for source in secrets:
             pool.submit(server.handle_request)
