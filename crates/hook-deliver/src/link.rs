@@ -3,7 +3,7 @@
 //! A link says where in Kafka the envelope is, so any replica can serve it. It names the input
 //! record and, once the delivery is stored, the copy in the state topic, which outlives core.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -13,6 +13,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use futures_util::stream;
 use hook_kafka::{Cluster, Error, Partition, Reader};
 use http::{StatusCode, header};
 use jiff::Timestamp;
@@ -26,6 +27,7 @@ use crate::{Options, SecretKey, Settings, attempt::Body, records::to_json};
 const PURPOSE: &str = "data_url";
 /// Each holds a Kafka client and a whole envelope.
 const MAX_FETCHES: usize = 4;
+const PIECE: usize = 16 << 10;
 const QUEUE_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,7 +166,8 @@ async fn serve(State(links): State<Arc<Links>>, Path(token): Path<String>) -> Re
                 (header::CACHE_CONTROL, "no-store"),
                 (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             ];
-            (headers, content).into_response()
+            let length = [(header::CONTENT_LENGTH, content.len())];
+            (headers, length, in_pieces(content.into())).into_response()
         }
         Ok(None) => refuse(StatusCode::GONE, "gone", "the event is no longer stored"),
         Err(error) => {
@@ -172,6 +175,13 @@ async fn serve(State(links): State<Arc<Links>>, Path(token): Path<String>) -> Re
             unavailable()
         }
     }
+}
+
+/// The listener copies each piece into a buffer that the connection keeps.
+fn in_pieces(content: Bytes) -> axum::body::Body {
+    let starts = (0..content.len()).step_by(PIECE);
+    let piece = move |start: usize| content.slice(start..content.len().min(start + PIECE));
+    axum::body::Body::from_stream(stream::iter(starts.map(piece).map(Ok::<_, Infallible>)))
 }
 
 impl Link {

@@ -156,6 +156,8 @@ async fn serve_connection(
         .half_close(true)
         .max_header_size(MAX_HEAD)
         .max_buf_size(if are_few { ROOMY_BUFFER } else { MAX_HEAD })
+        // Cheaper for short replies. A long one must come in pieces, or the buffer keeps its size.
+        .writev(false)
         .header_read_timeout(None);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 
