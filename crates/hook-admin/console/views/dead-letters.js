@@ -84,13 +84,14 @@ export async function deadLetter({ main, name, every }) {
       ["Source", source && h("a", { href: link("sources", source) }, source)],
       ["Topic", letter.topic],
       ["Time", when(letter.timestamp)],
+      ...Object.entries(letter.headers ?? {}),
     ];
     return [
       heading("Dead letter", `${id}, ${words(letter.kind)}`, badge(state), actions),
       canIngest &&
         notice(
           "info",
-          "It was verified, but gave no event. Mend the source's definition, restart hook, and ingest it.",
+          "It was verified, but gave no event. If the source's definition is the cause, mend it, reload hook, and ingest it.",
         ),
       card("Details", facts(pairs)),
     ];

@@ -60,7 +60,7 @@ enum Action {
     List,
     /// Show a dead letter whole
     Show {
-        /// Its id in the list, or an event id. With an admin, the provider's id will do
+        /// Its id in the list, or an event id. With an admin, the provider's id of a failed delivery will do
         id: String,
         /// Print only what failed, byte for byte
         #[arg(long, conflicts_with = "json")]

@@ -202,7 +202,10 @@ fn tell(story: &Story) -> io::Result<()> {
                 )
             }),
             reason.clone().filter(|_| attempt.is_none()),
-            next_due.map(|due| format!("next due {due:.0}")),
+            next_due.map(|due| match due > delivery.timestamp {
+                true => format!("next due {due:.0}"),
+                false => "waits while the endpoint is paused, failing or busy".to_owned(),
+            }),
             replay.clone(),
         ];
         let notes = Vec::from_iter(notes.into_iter().flatten()).join("; ");

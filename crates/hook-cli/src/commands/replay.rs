@@ -223,7 +223,13 @@ fn conclude(replay: &Replay, progress: Option<Progress>, as_json: bool) -> Resul
         )?;
     }
     let done = progress.map_or(*queued, |progress| progress.completed);
-    ensure!(done == *total, "{} did not go through", total - done);
+    let has_failures = progress.is_some_and(|progress| progress.failed > 0);
+    let hint = if has_failures {
+        "; `hook dlq` says why"
+    } else {
+        ""
+    };
+    ensure!(done == *total, "{} did not go through{hint}", total - done);
     Ok(())
 }
 

@@ -45,15 +45,25 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
+    let own_secret = settings.source(&args.source)?.secrets.first().cloned();
     dev::join_running(&mut settings);
     let source = settings.source(&args.source)?;
-    let secret = source.secrets.first().with_context(|| {
-        format!(
-            "{} has no secret; set {}, or start `hook dev`",
-            source.name,
-            source.variable()
-        )
-    })?;
+    if let (Some(own), Some(devs), None) = (&own_secret, source.secrets.first(), &args.url)
+        && own.expose_secret() != devs.expose_secret()
+    {
+        let variable = source.variable();
+        eprintln!("warning: {variable} here is not the secret that the running `hook dev` has");
+    }
+    let secret = own_secret
+        .as_ref()
+        .or(source.secrets.first())
+        .with_context(|| {
+            format!(
+                "{} has no secret; set {}, or start `hook dev`",
+                source.name,
+                source.variable()
+            )
+        })?;
     let path = format!("/webhook/{}", source.name);
     let url = match &args.url {
         Some(url) if url.path().contains("/webhook/") => url.to_string(),

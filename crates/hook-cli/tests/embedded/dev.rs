@@ -57,6 +57,13 @@ fn send_and_tail_need_no_set_up_even_in_another_directory() {
         "{json}"
     );
     assert!(site.run(&["dev"]).stderr.contains("already running"));
+
+    let mistaken = site.with("HMAC_SECRET_GITHUB", "another secret");
+    let refused = mistaken.run(&["send", "github"]).stderr;
+    assert!(
+        refused.contains("401") && refused.contains("not the secret that the running"),
+        "{refused}"
+    );
 }
 
 #[test]
