@@ -32,6 +32,9 @@ const CAUSES: &[(&[&str], &str)] = &[
     ),
 ];
 
+/// Which of them it is depends on whether the client was reading or writing at that moment.
+const HANG_UP_SIGNS: [&str; 3] = ["Disconnected", "Broken pipe", "Connection reset"];
+
 /// A broker says nothing before it hangs up, so when it did is the only clue.
 const HANG_UPS: &[(&str, &str)] = &[
     (
@@ -74,12 +77,34 @@ impl Complaint {
         let (_, whole) = self.0.as_ref()?;
         // The timings differ every time, and help nobody.
         let reason = whole.split(" (after ").next().unwrap_or(whole);
+        let hung_up = HANG_UP_SIGNS.iter().any(|sign| reason.contains(sign));
         let hang_up = HANG_UPS
             .iter()
-            .find(|(state, _)| reason.contains("Disconnected") && whole.contains(state));
+            .find(|(state, _)| hung_up && whole.contains(state));
         Some(match self.cause().or(hang_up.map(|(_, guess)| *guess)) {
             Some(cause) => format!("{cause} ({reason})"),
             None => reason.to_owned(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hang_up_is_explained_whether_a_read_or_a_write_met_it() {
+        let guesses = |reason: &str| {
+            let mut complaint = Complaint::default();
+            complaint.hear(&format!(
+                "ssl://kafka:9093/bootstrap: {reason} (after 1ms in state UP)"
+            ));
+            complaint.text().unwrap().contains("wants SASL")
+        };
+        assert!(guesses("Disconnected: SSL connection closed by peer"));
+        assert!(guesses(
+            "Send failed: error:80000020:system library::Broken pipe"
+        ));
+        assert!(!guesses("1 request(s) timed out"));
     }
 }
