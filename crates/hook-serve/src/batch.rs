@@ -23,19 +23,23 @@ impl<'a> Batch<'a> {
         &mut self,
         fields: impl IntoIterator<Item = (&'f str, Option<Json<'f>>)>,
     ) -> Result<(), ValidationError> {
-        let mut text = String::new();
+        let mut text = Vec::with_capacity(256);
         for (name, value) in fields {
             let Some(value) = value else { continue };
-            let opening = if text.is_empty() { "{" } else { "," };
-            text.extend([opening, &serde_json::json!(name).to_string(), ":"]);
+            text.push(if text.is_empty() { b'{' } else { b',' });
+            serde_json::to_writer(&mut text, name).expect("strings serialize");
+            text.push(b':');
             if text.len() + value.raw().len() >= MAX_CONTEXT {
                 return Err(ValidationError::BadRequest(format!(
                     "the context of a batch may have at most {MAX_CONTEXT} bytes"
                 )));
             }
-            text.push_str(value.raw());
+            text.extend_from_slice(value.raw().as_bytes());
         }
-        self.context = (!text.is_empty()).then(|| (text + "}").into());
+        self.context = (!text.is_empty()).then(|| {
+            text.push(b'}');
+            str::from_utf8(&text).expect("JSON is UTF-8").into()
+        });
         Ok(())
     }
 

@@ -3,7 +3,11 @@
 //! Nothing is converted until it is asked for, so huge numbers, half surrogate pairs and any
 //! depth of nesting are legal here, and every value keeps its own bytes.
 
-use std::{borrow::Cow, collections::BTreeSet, fmt, ops::Range};
+use std::{
+    borrow::Cow,
+    fmt,
+    ops::{Deref, Range},
+};
 
 use serde::{
     Deserialize, Deserializer,
@@ -11,6 +15,9 @@ use serde::{
 };
 use serde_json::value::RawValue;
 use sonic_rs::LazyValue;
+
+/// Also keeps a stranger's huge flat object from costing memory.
+const MAX_UNAMBIGUOUS_MEMBERS: usize = 256;
 
 /// Why a text is not JSON. It holds none of the text, so it is safe to log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -75,8 +82,7 @@ impl<'a> Json<'a> {
 
     /// Where this value lies in `text`, which it must have come from.
     pub fn span_in(self, text: impl AsRef<[u8]>) -> Range<usize> {
-        let start = self.0.as_ptr().addr() - text.as_ref().as_ptr().addr();
-        start..start + self.0.len()
+        span_in(text, self.0)
     }
 
     /// For text that this crate has already validated.
@@ -98,7 +104,9 @@ impl<'a> Json<'a> {
 
     /// Follows a dotted path such as `data.items.0.id`.
     pub fn get(self, path: &str) -> Option<Self> {
-        path.split('.').try_fold(self, Self::child)
+        let (first, rest) = split_path(path);
+        let child = self.child(first)?;
+        rest.map_or(Some(child), |rest| child.get(rest))
     }
 
     /// The first member of that name, or the array element at that position.
@@ -128,29 +136,36 @@ impl<'a> Json<'a> {
     }
 
     /// The members of an object, in order; none for any other value.
-    pub fn members(self) -> Vec<(Cow<'a, str>, Self)> {
-        let mut members = Vec::new();
-        Self::parse_with(self.0, |key, value| members.push((key, value)))
-            .expect("the text was validated");
-        members
+    pub fn members(self) -> Members<'a> {
+        self.first_members(usize::MAX)
     }
 
-    /// Whether this is an object of at most 256 members whose names differ in more than case.
+    /// The members, if this is an object of at most 256 whose names differ in more than case.
     /// Parsers disagree on which of two namesakes counts.
-    pub fn is_unambiguous_object(self) -> bool {
-        let (mut names, mut is_distinct) = (BTreeSet::new(), self.is_object());
-        let parsed = Self::parse_with(self.0, |name, _| {
-            // Through upper case, `ſ` folds to `s`, as it does in Go.
-            is_distinct = is_distinct
-                && names.len() < 256
-                && names.insert(name.to_uppercase().to_lowercase());
-        });
-        parsed.is_ok() && is_distinct
+    pub fn unambiguous_members(self) -> Option<Members<'a>> {
+        let members = self.first_members(MAX_UNAMBIGUOUS_MEMBERS + 1);
+        (self.is_object() && members.len() <= MAX_UNAMBIGUOUS_MEMBERS && !members.has_namesakes())
+            .then_some(members)
+    }
+
+    fn first_members(self, limit: usize) -> Members<'a> {
+        let mut members = Vec::new();
+        if self.is_object() {
+            members.reserve(16);
+            Self::parse_with(self.0, |name, value| {
+                if members.len() < limit {
+                    members.push((name, value));
+                }
+            })
+            .expect("the text was validated");
+        }
+        Members(members)
     }
 
     /// The elements of an array; none for any other value.
     pub fn elements(self) -> impl Iterator<Item = Self> {
-        sonic_rs::to_array_iter(self.0).map_while(|element| Some(Self::of(&element.ok()?)))
+        let array = if self.is_array() { self.0 } else { "[]" };
+        sonic_rs::to_array_iter(array).map_while(|element| Some(Self::of(&element.ok()?)))
     }
 
     /// The text of a string.
@@ -187,6 +202,66 @@ impl<'a> Json<'a> {
             Cow::Borrowed(raw) => Self(raw),
             Cow::Owned(_) => unreachable!("values of a borrowed text are borrowed"),
         }
+    }
+}
+
+/// An object that has been read once, for callers that want several of its members.
+#[derive(Clone, Debug, Default)]
+pub struct Members<'a>(Vec<(Cow<'a, str>, Json<'a>)>);
+
+impl<'a> Members<'a> {
+    /// Follows a dotted path, as [`Json::get`] does.
+    pub fn get(&self, path: &str) -> Option<Json<'a>> {
+        let (first, rest) = split_path(path);
+        let (_, value) = self.0.iter().find(|(name, _)| name == first)?;
+        rest.map_or(Some(*value), |rest| value.get(rest))
+    }
+
+    fn has_namesakes(&self) -> bool {
+        let folded = self.0.iter().map(|(name, _)| match name.is_ascii() {
+            true => Cow::Borrowed(&**name),
+            // Through upper case, `ſ` folds to `s`, as it does in Go.
+            false => name.to_uppercase().to_lowercase().into(),
+        });
+        let mut names: Vec<_> = folded.collect();
+        names.sort_unstable_by(|one, other| {
+            let [ones, others] =
+                [one, other].map(|name| name.bytes().map(|byte| byte.to_ascii_lowercase()));
+            one.len().cmp(&other.len()).then_with(|| ones.cmp(others))
+        });
+        (names.windows(2)).any(|pair| pair[0].eq_ignore_ascii_case(&pair[1]))
+    }
+}
+
+impl<'a> Deref for Members<'a> {
+    type Target = [(Cow<'a, str>, Json<'a>)];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<'a> IntoIterator for Members<'a> {
+    type Item = (Cow<'a, str>, Json<'a>);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+/// Where `part` lies in `text`, which it must have come from.
+pub(crate) fn span_in(text: impl AsRef<[u8]>, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ref().as_ptr().addr();
+    start..start + part.len()
+}
+
+/// The first name of a dotted path, and the rest of it.
+pub(crate) fn split_path(path: &str) -> (&str, Option<&str>) {
+    // For names this short, a plain loop beats `split_once`.
+    match path.bytes().position(|byte| byte == b'.') {
+        Some(dot) => (&path[..dot], Some(&path[dot + 1..])),
+        None => (path, None),
     }
 }
 
@@ -273,8 +348,28 @@ mod tests {
         assert_ne!(token(r#""\ud83d""#), token(r#""\ud83e""#));
     }
 
+    #[test]
+    fn only_a_small_object_is_unambiguous() {
+        let object = |size| {
+            let members: Vec<_> = (0..size).map(|n| format!("\"k{n}\":0")).collect();
+            format!("{{{}}}", members.join(","))
+        };
+        let size = |text: &str| Some(Json::parse(text).unwrap().unambiguous_members()?.len());
+        assert_eq!(size(&object(256)), Some(256));
+        assert_eq!([size(&object(257)), size("[]")], [None, None]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 5000, failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn names_that_fold_alike_are_ambiguous(names in prop::collection::vec("[sSſßkK\u{212a}éÉ_]{0,2}", 0..6)) {
+            let members: Vec<_> = names.iter().map(|name| format!("\"{name}\":0")).collect();
+            let text = format!("{{{}}}", members.join(","));
+            let folded: std::collections::BTreeSet<_> = names.iter().map(|name| name.to_uppercase().to_lowercase()).collect();
+            let found = Json::parse(&text).unwrap().unambiguous_members();
+            prop_assert_eq!(found.is_some(), folded.len() == names.len(), "{}", text);
+        }
 
         #[test]
         fn agrees_with_another_parser(

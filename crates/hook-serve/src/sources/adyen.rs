@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use relay_core::{
-    json::Json,
+    json::{Json, Members},
     keys,
     signatures::{Encoding, Key, Verifier},
 };
@@ -20,40 +20,40 @@ const ITEMS: &str = "notificationItems";
 const ITEM: &str = "NotificationRequestItem";
 const ITEM_SIGNATURE: &str = "additionalData.hmacSignature";
 const BODY_SIGNATURE: &str = "hmacsignature";
-/// The one signed field that is free text.
-const REFERENCE: &str = "merchantReference";
-const SIGNED: [&str; 8] = [
-    "pspReference",
-    "originalReference",
-    "merchantAccountCode",
-    REFERENCE,
-    "amount.value",
-    "amount.currency",
-    "eventCode",
-    "success",
-];
 
 pub struct Adyen;
 
-fn field<'a>(item: Json<'a>, path: &str) -> Option<Cow<'a, str>> {
-    match item.get(path).filter(|value| value.raw() != "null") {
+/// A field as it is signed. `None` if it has no such form.
+fn field(value: Option<Json<'_>>) -> Option<Cow<'_, str>> {
+    match value.filter(|value| value.raw() != "null") {
         None => Some("".into()),
         Some(value) if value.is_object() || value.is_array() => None,
         Some(value) => Some(value.text().unwrap_or(value.raw().into())),
     }
 }
 
-/// `None` if a reader could find other values in the item than those that are signed.
-fn signed_text(item: Json<'_>) -> Option<String> {
-    if !item.is_unambiguous_object()
-        || !item.child("amount").is_none_or(Json::is_unambiguous_object)
-    {
-        return None;
-    }
+/// An item's signature and the text that it signs. `None` if a reader could find other values in
+/// the item than those that are signed.
+fn signed_item(wrapper: Json<'_>) -> Option<(Json<'_>, String)> {
+    let item = wrapper.unambiguous_members()?.get(ITEM)?;
+    let item = item.unambiguous_members()?;
+    let amount = match item.get("amount") {
+        Some(amount) => amount.unambiguous_members()?,
+        None => Members::default(),
+    };
     // Nothing is escaped, so with colons in two fields, text could move between them.
-    let values = SIGNED
-        .map(|path| field(item, path).filter(|value| path == REFERENCE || !value.contains(':')));
-    Some(values.into_iter().collect::<Option<Vec<_>>>()?.join(":"))
+    let plain = |value| field(value).filter(|text| !text.contains(':'));
+    let values = [
+        plain(item.get("pspReference"))?,
+        plain(item.get("originalReference"))?,
+        plain(item.get("merchantAccountCode"))?,
+        field(item.get("merchantReference"))?,
+        plain(amount.get("value"))?,
+        plain(amount.get("currency"))?,
+        plain(item.get("eventCode"))?,
+        plain(item.get("success"))?,
+    ];
+    Some((item.get(ITEM_SIGNATURE)?, values.join(":")))
 }
 
 fn key(secret: &str) -> Result<Key, String> {
@@ -84,21 +84,12 @@ impl SourceHandler for Adyen {
         }
         let malformed = || Cause::missing("an item with a signature in notificationItems");
         let body = request.unverified_payload()?.json();
-        let items = body
-            .child(ITEMS)
-            .filter(|items| items.is_array() && body.is_unambiguous_object());
+        let items = body.unambiguous_members().and_then(|body| body.get(ITEMS));
         let mut wrappers = items.ok_or_else(malformed)?.elements().peekable();
         wrappers.peek().ok_or_else(malformed)?;
         for wrapper in wrappers {
-            let item = wrapper
-                .child(ITEM)
-                .filter(|_| wrapper.is_unambiguous_object())
-                .ok_or_else(malformed)?;
-            let signature = item
-                .get(ITEM_SIGNATURE)
-                .and_then(Json::token)
-                .ok_or_else(malformed)?;
-            let text = signed_text(item).ok_or_else(malformed)?;
+            let (signature, text) = signed_item(wrapper).ok_or_else(malformed)?;
+            let signature = signature.token().ok_or_else(malformed)?;
             secrets.verify(
                 &[text.as_bytes()],
                 Encoding::Base64.decode(&signature).as_slice(),
@@ -123,7 +114,7 @@ impl SourceHandler for Adyen {
             return Ok(payload.get("timestamp").map_or_else(unique_id, |_| hash()));
         }
         // With `success`, so that a changed outcome is not lost.
-        let success = field(payload.json(), "success").unwrap_or_default();
+        let success = field(payload.get("success")).unwrap_or_default();
         Ok(keys::join([
             required_token(payload, "pspReference")?,
             required_token(payload, "eventCode")?,
@@ -196,10 +187,7 @@ impl SourceHandler for Adyen {
         };
         // From the end, so that the earlier spans stay where they are.
         for wrapper in wrappers.elements().collect::<Vec<_>>().into_iter().rev() {
-            let parts = wrapper
-                .child(ITEM)
-                .and_then(|item| item.get(ITEM_SIGNATURE).zip(signed_text(item)));
-            let (old, text) = parts.ok_or(
+            let (old, text) = signed_item(wrapper).ok_or(
                 "each item needs an additionalData.hmacSignature to replace, and no field twice",
             )?;
             draft.body.splice(

@@ -40,18 +40,14 @@ struct Credential<'a> {
 impl<'a> Credential<'a> {
     /// An event has it in a block. An inbound message is a form, with it among the fields.
     fn of(payload: &'a Payload) -> Option<Self> {
-        let block = payload.get("signature").filter(|block| block.is_object());
-        if let Some(block) = block {
-            let objects = [Some(payload.json()), Some(block), payload.get(EVENT)];
-            objects
-                .into_iter()
-                .flatten()
-                .all(Json::is_unambiguous_object)
-                .then_some(())?;
-        } else if payload.original().is_none() || payload.get(EVENT).is_some() {
+        let block = Self::block(payload).map(Json::members);
+        if block.is_none() && (payload.original().is_none() || payload.get(EVENT).is_some()) {
             return None;
         }
-        let field = |name| block.unwrap_or(payload.json()).child(name)?.token();
+        let field = |name| match &block {
+            Some(block) => block.get(name)?.token(),
+            None => payload_token(payload, name),
+        };
         let signatures = ["signature", "parent-signature"]
             .into_iter()
             .filter_map(field);
@@ -61,6 +57,18 @@ impl<'a> Credential<'a> {
             signatures: signatures.filter(|hex| hex.len() == 64).collect(),
         })
     }
+
+    fn block(payload: &'a Payload) -> Option<Json<'a>> {
+        payload.get("signature").filter(|block| block.is_object())
+    }
+}
+
+/// Whether every reader finds the same credential and event in it.
+fn is_unambiguous(payload: &Payload) -> bool {
+    Credential::block(payload).is_none_or(|block| {
+        let objects = [payload.json(), block].into_iter();
+        (objects.chain(payload.get(EVENT))).all(|object| object.unambiguous_members().is_some())
+    })
 }
 
 /// `None` if nothing in the event tells it from another.
@@ -93,6 +101,9 @@ impl SourceHandler for Mailgun {
     ) -> Result<(), ValidationError> {
         let malformed = || Cause::missing("the timestamp, token or signature in the body");
         let payload = request.unverified_payload()?;
+        if !is_unambiguous(payload) {
+            return Err(malformed().into());
+        }
         let Credential {
             timestamp,
             token,

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use relay_core::{json::Json, keys};
+use relay_core::{
+    json::{Json, Members},
+    keys,
+};
 use serde_json::json;
 
 use super::{
@@ -25,14 +28,14 @@ pub struct Meta;
 
 type Context<'a> = Vec<(&'static str, Option<Json<'a>>)>;
 
-fn elements<'a>(parent: Json<'a>, path: &str) -> impl Iterator<Item = Json<'a>> + use<'a> {
-    parent.get(path).into_iter().flat_map(Json::elements)
+fn elements<'a>(parent: &Members<'a>, name: &str) -> impl Iterator<Item = Json<'a>> + use<'a> {
+    parent.get(name).into_iter().flat_map(Json::elements)
 }
 
 /// Whether `parent` has a list with something in it, other than the `known` ones.
-fn has_other_list(parent: Json<'_>, known: &[&str]) -> bool {
-    let mut members = parent.members().into_iter();
-    members.any(|(name, value)| !known.contains(&&*name) && value.elements().next().is_some())
+fn has_other_list(parent: &Members<'_>, known: &[&str]) -> bool {
+    let mut members = parent.iter();
+    members.any(|(name, value)| !known.contains(&&**name) && value.elements().next().is_some())
 }
 
 fn context<'a>(payload: &'a Payload, path: &str) -> Option<std::borrow::Cow<'a, str>> {
@@ -44,7 +47,8 @@ fn add_change<'a>(
     of_entry: &Context<'a>,
     change: Json<'a>,
 ) -> Result<(), ValidationError> {
-    let (before, value) = (batch.members.len(), change.child("value").unwrap_or(change));
+    let (before, fields) = (batch.members.len(), change.members());
+    let value = &fields.get("value").unwrap_or(change).members();
     // A person with a username may come with no phone number, and only a user id.
     let contacts: HashMap<_, _> = elements(value, "contacts")
         .flat_map(|contact| {
@@ -53,8 +57,8 @@ fn add_change<'a>(
         .flatten()
         .collect();
     let of_change = [
-        ("field", change.child("field")),
-        ("metadata", value.child("metadata")),
+        ("field", fields.get("field")),
+        ("metadata", value.get("metadata")),
     ];
     for (list, quoted) in LISTS {
         for member in elements(value, list) {
@@ -173,19 +177,19 @@ impl SourceHandler for Meta {
         };
         let (mut batch, object) = (Batch::default(), payload.get("object"));
         for entry in entries.elements() {
-            let before = batch.members.len();
+            let (before, fields) = (batch.members.len(), &entry.members());
             let of_entry = vec![
                 ("object", object),
-                ("entry_id", entry.child("id")),
-                ("time", entry.child("time")),
+                ("entry_id", fields.get("id")),
+                ("time", fields.get("time")),
             ];
-            for change in elements(entry, "changes") {
+            for change in elements(fields, "changes") {
                 add_change(&mut batch, &of_entry, change)?;
             }
             batch.set_context(of_entry)?;
-            batch.add(elements(entry, "messaging"))?;
+            batch.add(elements(fields, "messaging"))?;
             // An entry of a shape that is not known here must not vanish.
-            if batch.members.len() == before || has_other_list(entry, &["changes", "messaging"]) {
+            if batch.members.len() == before || has_other_list(fields, &["changes", "messaging"]) {
                 batch.add([entry])?;
             }
         }
