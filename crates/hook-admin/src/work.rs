@@ -2,9 +2,7 @@
 //!
 //! Every call blocks, and must be made on a blocking thread of a tokio runtime.
 
-use std::slice;
-
-use hook_kafka::{Cluster, Partition, Reader, Start};
+use hook_kafka::{Cluster, Partition, Reader};
 use relay_core::record::Record;
 
 use crate::Error;
@@ -20,19 +18,10 @@ pub(crate) fn fetch(
     partition: &Partition,
     offset: i64,
 ) -> Result<Option<Record>, Error> {
-    let (one, mut record) = (slice::from_ref(partition), None);
-    if (cluster.start_offsets(one)?[0]..cluster.end_offsets(one)?[0]).contains(&offset) {
-        let reader = Reader::open(cluster, [(partition, Start::At(offset))])?;
-        reader.read_until(
-            vec![(partition, offset + 1)],
-            || false,
-            |message| {
-                if message.offset() == offset {
-                    record = Some(message.to_record());
-                }
-                Ok(())
-            },
-        )?;
-    }
+    let mut record = None;
+    Reader::read_at(cluster, &[(partition.clone(), offset)], |message| {
+        record = Some(message.to_record());
+        Ok(())
+    })?;
     Ok(record)
 }

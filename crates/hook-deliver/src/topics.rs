@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use hook_kafka::{
-    Cluster, Error, Message, Partition, Reader, Retention, Start, TopicSpec, WriteError, Writer,
-};
+use hook_kafka::{Cluster, Error, Message, Reader, Retention, TopicSpec, WriteError, Writer};
 use jiff::Timestamp;
 use relay_core::record::Record;
 use tokio::runtime::Handle;
@@ -90,22 +88,6 @@ pub fn scan(
         None => cluster.start_offsets(&partitions),
     }?;
     Reader::read_from(cluster, &partitions, &starts, || false, on_message)
-}
-
-/// Visits the records at these offsets that Kafka still has, and maybe some that follow them.
-pub(crate) fn visit(
-    cluster: &Cluster,
-    places: &[(Partition, i64)],
-    mut on_message: impl FnMut(&Message<'_>) -> Result<(), Error>,
-) -> Result<(), Error> {
-    for (partition, offset) in places {
-        let only = std::slice::from_ref(partition);
-        if (cluster.start_offsets(only)?[0]..cluster.end_offsets(only)?[0]).contains(offset) {
-            let reader = Reader::open(cluster, [(partition, Start::At(*offset))])?;
-            reader.read_until(vec![(partition, offset + 1)], || false, &mut on_message)?;
-        }
-    }
-    Ok(())
 }
 
 /// Blocks until Kafka has the records, in their order.

@@ -1,6 +1,9 @@
 //! Reads chosen partitions, outside any consumer group and committed records only.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use rdkafka::{
     Offset,
@@ -94,6 +97,33 @@ impl Reader {
             return Ok(());
         }
         Self::open(cluster, starts)?.read_until(unread, stopped, on_message)
+    }
+
+    /// Visits the records at these offsets, unless they have expired or never were.
+    pub fn read_at(
+        cluster: &Cluster,
+        places: &[(Partition, i64)],
+        mut on_message: impl FnMut(&Message<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let partitions: BTreeSet<_> = places.iter().map(|(it, _)| it.clone()).collect();
+        let partitions = Vec::from_iter(partitions);
+        let starts = cluster.start_offsets(&partitions)?;
+        let ends = cluster.end_offsets(&partitions)?;
+        for (partition, offset) in places {
+            let position = partitions.binary_search(partition).expect("it was listed");
+            if !(starts[position]..ends[position]).contains(offset) {
+                continue;
+            }
+            Self::open(cluster, [(partition, Start::At(*offset))])?.read_until(
+                vec![(partition, offset + 1)],
+                || false,
+                |message| match message.offset() == *offset {
+                    true => on_message(message),
+                    false => Ok(()),
+                },
+            )?;
+        }
+        Ok(())
     }
 
     /// Reads until each partition has reached its offset, which must lie past its start.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hook_kafka::{Message, Partition};
+use hook_kafka::{Message, Partition, Reader};
 use jiff::Timestamp;
 use relay_core::{
     dead_letter::{DeadLetter, Kind},
@@ -16,7 +16,7 @@ use super::{HEADER, statuses::Statuses};
 use crate::{
     Catalog, Error, Invalid,
     records::{Delivery, OWN_SOURCE, Status},
-    topics::{scan, visit},
+    topics::scan,
 };
 
 /// A plan is held in memory.
@@ -227,7 +227,7 @@ pub fn plan(
             Ok(())
         };
         match in_core.filter(|_| !is_dlq) {
-            Some(places) => visit(cluster, places, consider),
+            Some(places) => Reader::read_at(cluster, places, consider),
             None => scan(cluster, topic, since, consider),
         }?;
     }
