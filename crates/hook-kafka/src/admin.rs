@@ -121,17 +121,18 @@ impl Cluster {
     }
 
     /// [`Cluster::ensure_topic`] for a running role, which logs what it finds.
-    /// Returns the largest batch that the topic takes, as far as can be seen.
-    pub fn prepare_topic(&self, spec: &TopicSpec) -> Result<usize, Error> {
+    /// Returns the largest batch that the topic takes, if that can be seen.
+    pub fn prepare_topic(&self, spec: &TopicSpec) -> Result<Option<usize>, Error> {
         if self.ensure_topic(spec)? == Provision::Created {
-            if self.embedded.is_none() {
-                tracing::info!(topic = spec.name, "created the topic");
+            if self.embedded.is_some() {
+                return Ok(None);
             }
-            return Ok(spec.max_record_size);
+            tracing::info!(topic = spec.name, "created the topic");
+            return Ok(Some(spec.max_record_size));
         }
         // A role needs no permission to describe a topic's settings.
         let Ok(Some(state)) = self.inspect_topic(spec) else {
-            return Ok(spec.max_record_size);
+            return Ok(None);
         };
         for fault in state
             .faults
@@ -140,7 +141,7 @@ impl Cluster {
         {
             tracing::warn!("{fault}");
         }
-        Ok(state.max_batch_size.unwrap_or(spec.max_record_size))
+        Ok(state.max_batch_size)
     }
 
     /// `None` if the topic does not exist.

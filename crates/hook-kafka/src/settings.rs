@@ -10,6 +10,11 @@ use crate::{Error, topics::Names};
 /// How long a crashed copy can hold up the others.
 pub(crate) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Holds all that a usual transaction writes to one partition.
+const LARGE_BATCH: usize = 8 << 20;
+/// A topic with Kafka's default limit takes this.
+const USUAL_BATCH: usize = 1_000_000;
+
 /// Found as the HTTP client finds them, so `SSL_CERT_FILE` counts for both.
 static SYSTEM_CAS: LazyLock<Option<String>> = LazyLock::new(|| {
     let found = openssl_probe::probe();
@@ -195,6 +200,8 @@ impl Settings {
             ("partitioner", "murmur2_random"),
             ("compression.type", "lz4"),
             ("queue.buffering.max.kbytes", &queue_kib),
+            // Larger values go to the compressor from where they are.
+            ("message.copy.max.bytes", "512"),
             // Each topic's own limit decides, after compression.
             ("message.max.bytes", "1000000000"),
         ];
@@ -205,16 +212,26 @@ impl Settings {
     pub(crate) fn writer(&self, linger: Duration) -> ClientConfig {
         self.producer(&[
             ("message.timeout.ms", "0"),
-            // Larger values go to the compressor from where they are.
-            ("message.copy.max.bytes", "512"),
             ("linger.ms", &linger.as_millis().to_string()),
         ])
     }
 
-    pub(crate) fn stage_producer(&self, transactional_id: Option<&str>) -> ClientConfig {
+    /// Holds its records until it is flushed, so that each partition gets one request. With a
+    /// request under way and the next one due, librdkafka would spin until the answer came.
+    pub(crate) fn stage_producer(
+        &self,
+        transactional_id: Option<&str>,
+        batch_limit: Option<usize>,
+    ) -> ClientConfig {
+        // What does not compress grows a little.
+        let fitting = |limit: usize| (limit - limit / 32).clamp(1, LARGE_BATCH);
+        let batch_size = batch_limit.map_or(USUAL_BATCH, fitting);
         let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
         let mut config = self.producer(&[
-            ("linger.ms", "1"),
+            ("linger.ms", "500"),
+            ("batch.size", &batch_size.to_string()),
+            // Or a flush would wait for someone to collect the reports.
+            ("delivery.report.only.error", "true"),
             // Met whenever one transaction follows another at once; the default is 100 ms.
             ("retry.backoff.ms", "2"),
             ("transaction.timeout.ms", &timeout),

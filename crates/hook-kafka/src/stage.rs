@@ -27,6 +27,7 @@ mod assignment;
 mod caller;
 mod membership;
 mod output;
+mod producer;
 mod session;
 
 pub use output::Output;

@@ -53,7 +53,7 @@ pub(crate) struct Routes<S> {
 }
 
 impl<S: Sink> Services for Arc<Routes<S>> {
-    /// Webhooks pass by the router, whose layers cost a twentieth of a small one's CPU.
+    /// Webhooks pass by the router, whose matching and boxed layers they have no use for.
     fn for_peer(&self, peer: IpAddr) -> impl Answers + 'static {
         let route = async |State((routes, peer)): State<(Self, _)>, request: extract::Request| {
             if source_name(request.uri().path()).is_some() {

@@ -48,16 +48,15 @@ pub(super) struct Assignment<T> {
 }
 
 impl<T: Task> Assignment<T> {
-    /// Restores the tasks, and then starts fetching.
+    /// Restores the tasks, and then starts fetching. The partitions are in order.
     pub fn open<S: Stage<Task = T>>(
         context: &Context<'_, S>,
         membership: &Membership,
-        mut partitions: Vec<Partition>,
+        partitions: Vec<Partition>,
     ) -> Result<Self, Error> {
         let started = Instant::now();
         let consumer = membership.consumer();
         let generation = Arc::new(consumer.group_metadata().expect("the consumer has a group"));
-        partitions.sort();
         // First the offsets, which waits for the previous owner's last transaction. Only then
         // is all of its state below the high watermark.
         let committed = committed_offsets(context, membership, &partitions)?;
@@ -67,7 +66,7 @@ impl<T: Task> Assignment<T> {
             .cluster
             .partitions_of(&context.stage.state_topic().name)?;
 
-        let slot = |((partition, start), end): ((Partition, i64), i64)| {
+        let slot = |(input, ((partition, start), end)): (usize, ((Partition, i64), i64))| {
             // The offset notes where the state is, in case the state topic gains partitions.
             let noted = partition
                 .find_in(&committed)
@@ -83,7 +82,7 @@ impl<T: Task> Assignment<T> {
             Ok(Slot {
                 state: StateHome {
                     partition: state_partitions[home].clone(),
-                    input: partition.clone().into(),
+                    input,
                     key_prefix: format!("{partition}/"),
                 },
                 task: context.stage.task(&partition, &state_partitions[home]),
@@ -103,6 +102,7 @@ impl<T: Task> Assignment<T> {
             .into_iter()
             .zip(starts)
             .zip(ends)
+            .enumerate()
             .map(slot)
             .collect::<Result<_, Error>>()?;
         let mut assignment = Self {

@@ -11,6 +11,7 @@ use std::{
 };
 
 /// A thread that makes the calls. After a timeout it is stuck, and must be dropped.
+#[derive(Clone)]
 pub(super) struct Caller(mpsc::Sender<Box<dyn FnOnce() + Send>>);
 
 pub(super) struct Call<T> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    iter,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -54,15 +55,13 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
         ..
     } = context;
     let mut changes = cluster.watch_topics();
-    for topic in [
-        vec![stage.state_topic()],
-        stage.output_topics(),
-        stage.input_topics(),
-    ]
-    .iter()
-    .flatten()
-    {
-        cluster.prepare_topic(topic)?;
+    let mut batch_limit = Some(usize::MAX);
+    for topic in iter::once(stage.state_topic()).chain(stage.output_topics()) {
+        // `None` is the least.
+        batch_limit = batch_limit.min(cluster.prepare_topic(&topic)?);
+    }
+    for topic in stage.input_topics() {
+        cluster.prepare_topic(&topic)?;
     }
     if let Some(broker) = &cluster.embedded {
         broker.note_group(stage.group());
@@ -71,7 +70,7 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
     if stage.room().is_some() {
         membership.wake_on_input();
     }
-    let mut transaction = Transactions::new(cluster, &context.transactional_id)?;
+    let mut transaction = Transactions::new(cluster, &context.transactional_id, batch_limit)?;
     let mut assignment: Option<Assignment<S::Task>> = None;
     let mut listing = Some(cluster.list_topics()?);
     let (mut busy, mut polled_at, mut advanced) = (false, Instant::now(), Instant::now());
@@ -97,7 +96,9 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             metrics.lag.set(0);
             match change {
                 Change::Revoked => membership.let_go(),
-                Change::Assigned(partitions) => {
+                Change::Assigned(mut partitions) => {
+                    partitions.sort();
+                    transaction.set_inputs(&partitions);
                     assignment = Some(Assignment::open(context, &membership, partitions)?);
                 }
             }
@@ -128,8 +129,6 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             assignment.commit(&membership, &mut transaction)?;
         } else if wish.is_full || can_commit && (wish.commit_now || is_time) {
             assignment.start_commit(&membership, &mut transaction)?;
-            // The embedded broker's is through at once, and wakes nobody.
-            assignment.await_commit(&mut transaction, Duration::ZERO)?;
             commit_at = None;
         }
         wait = wish.wake_in.unwrap_or(IDLE_WAIT);

@@ -53,6 +53,7 @@ async fn prepare_topic(shared: &Arc<Shared>, lane: &Lane) -> Result<(), Error> {
     let max_batch_size = tokio::task::spawn_blocking(prepare)
         .await
         .map_err(Error::task)??;
+    let max_batch_size = max_batch_size.unwrap_or(lane.topic.max_record_size);
     lane.max_batch_size.store(max_batch_size, Relaxed);
     Ok(())
 }
