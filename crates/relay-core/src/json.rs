@@ -82,7 +82,8 @@ impl<'a> Json<'a> {
 
     /// Where this value lies in `text`, which it must have come from.
     pub fn span_in(self, text: impl AsRef<[u8]>) -> Range<usize> {
-        span_in(text, self.0)
+        let start = self.0.as_ptr().addr() - text.as_ref().as_ptr().addr();
+        start..start + self.0.len()
     }
 
     /// For text that this crate has already validated.
@@ -248,12 +249,6 @@ impl<'a> IntoIterator for Members<'a> {
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
     }
-}
-
-/// Where `part` lies in `text`, which it must have come from.
-pub(crate) fn span_in(text: impl AsRef<[u8]>, part: &str) -> Range<usize> {
-    let start = part.as_ptr().addr() - text.as_ref().as_ptr().addr();
-    start..start + part.len()
 }
 
 /// The first name of a dotted path, and the rest of it.

@@ -4,7 +4,7 @@ use std::{borrow::Cow, io::Read, ops::Range};
 
 use http::{HeaderMap, header};
 
-use crate::json::{Json, SyntaxError, span_in, split_path};
+use crate::json::{Json, SyntaxError, split_path};
 
 pub mod form;
 mod multipart;
@@ -53,9 +53,8 @@ impl Encoding {
 pub struct Payload<'a> {
     text: Cow<'a, str>,
     span: Range<usize>,
-    /// Where the names and values of the top-level members are, noted while validating. `None` if
-    /// there are too many, or a name has an escape.
-    index: Option<Vec<(Range<usize>, Range<usize>)>>,
+    /// Where the top-level members are, noted while validating. `None` if there are too many.
+    index: Option<Vec<(String, Range<usize>)>>,
     original: Option<Cow<'a, [u8]>>,
     context: Option<Json<'a>>,
 }
@@ -110,9 +109,9 @@ impl<'a> Payload<'a> {
     fn from_text(text: Cow<'a, str>, original: Option<Cow<'a, [u8]>>) -> Result<Self, SyntaxError> {
         let mut index = Some(Vec::with_capacity(16));
         let unmarked = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
-        let json = Json::parse_with(unmarked, |name, value| match (&mut index, name) {
-            (Some(index), Cow::Borrowed(name)) if index.len() < INDEXED_MEMBERS => {
-                index.push((span_in(&*text, name), value.span_in(&*text)))
+        let json = Json::parse_with(unmarked, |name, value| match &mut index {
+            Some(index) if index.len() < INDEXED_MEMBERS => {
+                index.push((name.into_owned(), value.span_in(&*text)))
             }
             _ => index = None,
         })?;
@@ -152,9 +151,7 @@ impl<'a> Payload<'a> {
             return self.json().get(path);
         };
         let (first, rest) = split_path(path);
-        let is_first =
-            |name: &Range<usize>| self.text.as_bytes()[name.clone()] == *first.as_bytes();
-        let (_, value) = index.iter().find(|(name, _)| is_first(name))?;
+        let (_, value) = index.iter().find(|(name, _)| name == first)?;
         let value = Json::validated(&self.text[value.clone()]);
         rest.map_or(Some(value), |rest| value.get(rest))
     }
@@ -295,10 +292,9 @@ mod tests {
     fn members_past_the_index_are_found() {
         let members: Vec<_> = (0..300).map(|n| format!("\"k{n}\":{n}")).collect();
         let many = format!("{{{}}}", members.join(","));
-        let plain = r#"{"k299":299}"#;
-        for text in [many.as_str(), r#"{"k\u003299":299}"#, plain] {
+        for text in [many.as_str(), r#"{"k\u003299":299}"#] {
             let payload = Payload::from_json(text.as_bytes()).unwrap();
-            assert_eq!(payload.index.is_some(), text == plain);
+            assert_eq!(payload.index.is_some(), text != many);
             assert_eq!(payload.get("k299").unwrap().raw(), "299");
         }
     }
