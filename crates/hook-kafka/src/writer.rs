@@ -31,12 +31,15 @@ use crate::{
 };
 
 mod pipe;
+mod waves;
 
 use pipe::{Loan, Pipe};
+use waves::{Wave, Waves};
 
 const LINGER: Duration = Duration::from_millis(2);
-/// With this many records unacknowledged, lingering pays.
-const BUSY: usize = 48;
+/// The most unanswered records at which one more goes at once. librdkafka sends to a partition
+/// while it has four at most, and a topic has three partitions by default.
+const MAX_EAGER: usize = 12;
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Why Kafka will not take a record until someone mends the cause.
@@ -91,6 +94,14 @@ impl From<&KafkaError> for WriteError {
 
 type Outcome = Result<(), WriteError>;
 type Waiter = oneshot::Sender<Outcome>;
+/// What a record keeps until it is answered.
+type Kept = (Waiter, Option<Arc<Wave>>);
+
+/// The records of one [`Writer::send_all`], waiting for the next wave.
+struct Held {
+    topic: String,
+    records: Vec<(Record, Waiter)>,
+}
 
 /// Resolves once every in-sync replica has the record.
 pub struct Acknowledgement(oneshot::Receiver<Outcome>);
@@ -105,15 +116,14 @@ impl Future for Acknowledgement {
     }
 }
 
-/// Waiting for a batch to fill saves a sixth of the CPU under load, and only adds delay to a lone
+/// Waiting for a batch to fill saves CPU under load, and only adds delay to a lone
 /// request. librdkafka fixes that wait for each producer, so there are two.
 pub struct Writer {
     eager: Arc<Slot>,
     lingering: Arc<Slot>,
     unacknowledged: Arc<AtomicUsize>,
-    /// How many more writes linger. Acknowledgements come in bursts, so a load can look light.
-    linger_credit: AtomicUsize,
-    _tasks: [AbortOnDropHandle<()>; 2],
+    waves: Arc<Waves<Held>>,
+    _tasks: [AbortOnDropHandle<()>; 3],
 }
 
 /// The records sent through one channel keep their order, key by key.
@@ -125,13 +135,21 @@ impl Writer {
         let unacknowledged = Arc::<AtomicUsize>::default();
         let slot = |linger| Slot::new(cluster.settings().writer(linger), unacknowledged.clone());
         let (eager, lingering) = (slot(Duration::ZERO)?, slot(LINGER)?);
+        // The user's properties may have changed it.
+        let linger = (lingering.config.get("linger.ms")).and_then(|text| text.parse().ok());
+        let linger = linger.map_or(LINGER, |ms| Duration::from_millis(1).mul_f64(ms));
+        let waves = Arc::new(Waves::new(linger));
+        let tasks = [
+            tokio::spawn(eager.clone().tend()),
+            tokio::spawn(lingering.clone().tend()),
+            tokio::spawn(lingering.clone().send_held(waves.clone())),
+        ];
         Ok(Self {
-            _tasks: [&eager, &lingering]
-                .map(|slot| AbortOnDropHandle::new(tokio::spawn(slot.clone().tend()))),
             eager,
             lingering,
             unacknowledged,
-            linger_credit: AtomicUsize::new(0),
+            waves,
+            _tasks: tasks.map(AbortOnDropHandle::new),
         })
     }
 
@@ -150,24 +168,41 @@ impl Writer {
         }
     }
 
-    /// The channel that suits the load. Take a new one only once the earlier records of the same
-    /// key have been answered.
+    /// For a caller that awaits its records before it sends more.
     pub fn channel(&self) -> Channel {
-        let credit = match self.unacknowledged.load(Relaxed) {
-            0 => return Channel(self.eager.pipe.load()),
-            BUSY.. => 4 * BUSY,
-            _ => self.linger_credit.load(Relaxed).saturating_sub(1),
+        self.lingering.channel()
+    }
+
+    /// For one of many callers at a time. The records keep their order, key by key, and none is
+    /// sent after one that could not be.
+    pub fn send_all(
+        &self,
+        topic: &str,
+        records: &[Record],
+    ) -> Result<Vec<Acknowledgement>, WriteError> {
+        let mut acknowledgements = Vec::with_capacity(records.len());
+        let mut waiter = || {
+            let (waiter, outcome) = oneshot::channel();
+            acknowledgements.push(Acknowledgement(outcome));
+            waiter
         };
-        self.linger_credit.store(credit, Relaxed);
-        Channel(
-            if credit > 0 {
-                &self.lingering
-            } else {
-                &self.eager
-            }
-            .pipe
-            .load(),
-        )
+        let is_light = self.unacknowledged.load(Relaxed) + records.len() <= MAX_EAGER;
+        let (channel, wave) = if is_light && !self.waves.is_gathering() {
+            (self.eager.channel(), None)
+        } else {
+            let hold = || Held {
+                topic: topic.to_owned(),
+                records: records.iter().map(|it| (it.clone(), waiter())).collect(),
+            };
+            let Some(wave) = self.waves.join_or(hold) else {
+                return Ok(acknowledgements);
+            };
+            (self.lingering.channel(), Some(wave))
+        };
+        for record in records {
+            channel.hand_over(topic, None, record, (waiter(), wave.clone()))?;
+        }
+        Ok(acknowledgements)
     }
 
     /// Queues a record that need not follow any other.
@@ -188,15 +223,23 @@ impl Channel {
         record: &Record,
     ) -> Result<Acknowledgement, WriteError> {
         let (waiter, outcome) = oneshot::channel();
+        self.hand_over(topic, partition, record, (waiter, None))?;
+        Ok(Acknowledgement(outcome))
+    }
+
+    fn hand_over(
+        &self,
+        topic: &str,
+        partition: Option<i32>,
+        record: &Record,
+        kept: Kept,
+    ) -> Outcome {
         let unacknowledged = &self.0.producer.context().unacknowledged;
         unacknowledged.fetch_add(1, Relaxed);
-        self.0
-            .send(topic, partition, record, waiter)
-            .map_err(|error| {
-                unacknowledged.fetch_sub(1, Relaxed);
-                WriteError::from(&error)
-            })?;
-        Ok(Acknowledgement(outcome))
+        (self.0.send(topic, partition, record, kept)).map_err(|error| {
+            unacknowledged.fetch_sub(1, Relaxed);
+            WriteError::from(&error)
+        })
     }
 }
 
@@ -216,6 +259,21 @@ impl Slot {
             config,
             has_events,
         }))
+    }
+
+    fn channel(&self) -> Channel {
+        Channel(self.pipe.load())
+    }
+
+    async fn send_held(self: Arc<Self>, waves: Arc<Waves<Held>>) {
+        let send = |Held { topic, records }, wave: &Arc<Wave>| {
+            let channel = self.channel();
+            // After a failure, the rest end as `Interrupted`.
+            let _ = records.into_iter().try_for_each(|(record, waiter)| {
+                channel.hand_over(&topic, None, &record, (waiter, Some(wave.clone())))
+            });
+        };
+        waves.release(send).await;
     }
 
     async fn tend(self: Arc<Self>) {
@@ -275,12 +333,11 @@ struct Reports {
 quiet_through!(Reports, quiet);
 
 impl ProducerContext for Reports {
-    type DeliveryOpaque = Box<Loan<Waiter>>;
+    type DeliveryOpaque = Box<Loan<Kept>>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, loan: Box<Loan<Waiter>>) {
+    fn delivery(&self, result: &DeliveryResult<'_>, loan: Box<Loan<Kept>>) {
         self.unacknowledged.fetch_sub(1, Relaxed);
-        let _ = loan
-            .waiter
-            .send(result.as_ref().map(drop).map_err(|(error, _)| error.into()));
+        let (waiter, _wave) = loan.waiter;
+        let _ = waiter.send(result.as_ref().map(drop).map_err(|(error, _)| error.into()));
     }
 }

@@ -152,16 +152,7 @@ impl Store {
     }
 
     async fn write_directly(&self, lane: &Arc<Lane>, records: &[Record]) -> bool {
-        let sent = {
-            let channel = self.shared.writer.channel();
-            let mut sent = Vec::with_capacity(records.len());
-            let send = |record| {
-                channel
-                    .send(&lane.topic.name, record)
-                    .map(|it| sent.push(it))
-            };
-            records.iter().try_for_each(send).map(|()| sent)
-        };
+        let sent = self.shared.writer.send_all(&lane.topic.name, records);
         let Ok(mut acknowledgements) = sent else {
             return false;
         };

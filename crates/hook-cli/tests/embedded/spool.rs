@@ -1,6 +1,9 @@
 //! `hook serve` against a broker that fails on cue.
 
-use std::time::{Duration, Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use rdkafka::{
     mocking::MockCluster,
@@ -96,6 +99,34 @@ fn a_sender_that_hangs_up_while_kafka_is_slow_strands_nothing() {
     mock.broker_round_trip_time(1, Duration::ZERO).unwrap();
     hook.wait_for_metric(WAITING, 0.0);
     assert_eq!(first_copies(&kafka), posted);
+}
+
+#[test]
+fn many_senders_need_no_spool_and_keep_their_order_when_kafka_is_far_away() {
+    let (mock, kafka) = broker();
+    let site = kafka.site();
+    let hook = site.start(&["serve"]);
+    post_until_direct(&hook);
+    mock.broker_round_trip_time(1, Duration::from_millis(20))
+        .unwrap();
+    let (ingress, mut senders) = (hook.ingress(), vec![Vec::new(); 40]);
+    wait_until("a round without the spool", || {
+        let spooled = hook.metric(SPOOLED);
+        thread::scope(|scope| {
+            for (issue, posted) in (1..).zip(&mut senders) {
+                let post = move |_| Webhook::about(issue, "edited").accepted_by(ingress);
+                scope.spawn(move || posted.extend((0..10).map(post)));
+            }
+        });
+        hook.metric(SPOOLED) == spooled
+    });
+    mock.broker_round_trip_time(1, Duration::ZERO).unwrap();
+    hook.wait_for_metric(WAITING, 0.0);
+    let stored = first_copies(&kafka);
+    for posted in senders {
+        let own: Vec<_> = stored.iter().filter(|id| posted.contains(id)).collect();
+        assert_eq!(own, Vec::from_iter(&posted));
+    }
 }
 
 #[test]

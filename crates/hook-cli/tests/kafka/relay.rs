@@ -136,3 +136,20 @@ fn a_record_that_the_output_refuses_holds_up_only_its_own_partition() {
     kafka.alter("core", "max.message.bytes", "100000");
     assert_eq!(ids(&kafka.expect("core", 2)), ["b", "a"]);
 }
+
+#[test]
+fn a_backlog_goes_out_in_batches_that_the_output_takes() {
+    let kafka = Kafka::real();
+    kafka.create("github", 1, &[]);
+    kafka.create("core", 1, &[("max.message.bytes", "100000")]);
+    let names: Vec<_> = (0..100).map(|number| format!("e{number}")).collect();
+    let padded = |(number, name): (usize, &String)| {
+        let padding = format!(r#"{{"padding":"{}","#, noise(20_000 + number));
+        envelope(name, None, 0).replacen('{', &padding, 1)
+    };
+    let backlog: Vec<_> = names.iter().enumerate().map(padded).collect();
+    kafka.produce("github", &backlog);
+    let site = kafka.site();
+    let _relay = site.start(&["relay"]);
+    assert_eq!(ids(&kafka.expect("core", names.len())), names);
+}
