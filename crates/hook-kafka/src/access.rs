@@ -155,7 +155,7 @@ impl Cluster {
         let id = format!("{prefix}check");
         let producer: BaseProducer<Quiet> = self
             .settings()
-            .stage_producer(Some(&id), None)
+            .stage_producer(Some(&id), crate::settings::USUAL_BATCH_LIMIT)
             .create_with_context(Quiet::default())?;
         let answer = producer.init_transactions(TRANSACTION_TIMEOUT);
         close(producer, Duration::ZERO);

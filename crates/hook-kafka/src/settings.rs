@@ -12,8 +12,8 @@ pub(crate) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Holds all that a usual transaction writes to one partition.
 const LARGE_BATCH: usize = 8 << 20;
-/// A topic with Kafka's default limit takes this.
-const USUAL_BATCH: usize = 1_000_000;
+/// Kafka's default, for a topic whose own cannot be seen.
+pub(crate) const USUAL_BATCH_LIMIT: usize = 1 << 20;
 
 /// Found as the HTTP client finds them, so `SSL_CERT_FILE` counts for both.
 static SYSTEM_CAS: LazyLock<Option<String>> = LazyLock::new(|| {
@@ -221,11 +221,10 @@ impl Settings {
     pub(crate) fn stage_producer(
         &self,
         transactional_id: Option<&str>,
-        batch_limit: Option<usize>,
+        batch_limit: usize,
     ) -> ClientConfig {
         // What does not compress grows a little.
-        let fitting = |limit: usize| (limit - limit / 32).clamp(1, LARGE_BATCH);
-        let batch_size = batch_limit.map_or(USUAL_BATCH, fitting);
+        let batch_size = (batch_limit - batch_limit / 32).clamp(1, LARGE_BATCH);
         let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
         let mut config = self.producer(&[
             ("linger.ms", "500"),

@@ -135,10 +135,7 @@ impl Writer {
         let unacknowledged = Arc::<AtomicUsize>::default();
         let slot = |linger| Slot::new(cluster.settings().writer(linger), unacknowledged.clone());
         let (eager, lingering) = (slot(Duration::ZERO)?, slot(LINGER)?);
-        // The user's properties may have changed it.
-        let linger = (lingering.config.get("linger.ms")).and_then(|text| text.parse().ok());
-        let linger = linger.map_or(LINGER, |ms| Duration::from_millis(1).mul_f64(ms));
-        let waves = Arc::new(Waves::new(linger));
+        let waves = Arc::new(Waves::new(linger_in_effect(&lingering.config)?));
         let tasks = [
             tokio::spawn(eager.clone().tend()),
             tokio::spawn(lingering.clone().tend()),
@@ -313,6 +310,14 @@ impl Slot {
     }
 }
 
+/// The user's properties may have changed it.
+fn linger_in_effect(config: &ClientConfig) -> Result<Duration, Error> {
+    let text = config.create_native_config()?.get("linger.ms")?;
+    let milliseconds = text.trim_end_matches('\0').parse::<f64>().ok();
+    let linger = milliseconds.and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
+    Ok(linger.unwrap_or(LINGER))
+}
+
 fn open_pipe(
     config: &ClientConfig,
     unacknowledged: Arc<AtomicUsize>,
@@ -339,5 +344,19 @@ impl ProducerContext for Reports {
         self.unacknowledged.fetch_sub(1, Relaxed);
         let (waiter, _wave) = loan.waiter;
         let _ = waiter.send(result.as_ref().map(drop).map_err(|(error, _)| error.into()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_linger_is_read_as_librdkafka_reads_it() {
+        let micros = |text| {
+            let linger = linger_in_effect(ClientConfig::new().set("linger.ms", text));
+            linger.unwrap().as_micros()
+        };
+        assert_eq!(["0.5", "50ms", "nan"].map(micros), [500, 50_000, 2_000]);
     }
 }

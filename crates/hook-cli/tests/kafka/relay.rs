@@ -1,3 +1,5 @@
+use std::iter;
+
 use futures_executor::block_on;
 use rdkafka::{Message, admin::AdminOptions};
 use serde_json::Value;
@@ -135,6 +137,20 @@ fn a_record_that_the_output_refuses_holds_up_only_its_own_partition() {
     relay.wait_for_metric("hook_relay_lag_records", 1.0);
     kafka.alter("core", "max.message.bytes", "100000");
     assert_eq!(ids(&kafka.expect("core", 2)), ["b", "a"]);
+}
+
+#[test]
+fn a_refused_record_is_named_even_with_much_queued_behind_it() {
+    let kafka = Kafka::real();
+    kafka.create("github", 1, &[]);
+    kafka.create("core", 3, &[("max.message.bytes", "10000")]);
+    let backlog = (0..5000).map(|number| envelope(&format!("e{number}"), None, 0));
+    let backlog = iter::once(envelope("a", Some(&noise(50_000)), 0)).chain(backlog);
+    kafka.produce("github", &Vec::from_iter(backlog));
+    let site = kafka.site();
+    let relay = site.start(&["relay"]);
+    relay.wait_for_log("github/0 is larger than");
+    assert!(!relay.log().contains("Purge"), "{}", relay.log());
 }
 
 #[test]

@@ -75,11 +75,11 @@ pub(super) struct Transactions {
 }
 
 impl Transactions {
-    /// `batch_limit` is the largest batch that all of the stage's topics take, if that is known.
+    /// `batch_limit` is the largest batch that all of the stage's topics take.
     pub fn new(
         cluster: &Arc<Cluster>,
         transactional_id: &str,
-        batch_limit: Option<usize>,
+        batch_limit: usize,
     ) -> Result<Self, Error> {
         let mut transactions = Self {
             producers: Vec::new(),
@@ -162,13 +162,13 @@ impl Transactions {
                 )
             };
             let sending = offset_sender.start(send_offsets, timeout);
-            let flushed = producer.flush();
+            let answered = producer.await_answers();
             // Awaited in any case: librdkafka takes no other call meanwhile, not even an abort.
-            let Poll::Ready(Some(sent)) = sending.poll(Duration::MAX) else {
-                return Err(commit_timed_out());
+            let sent = match sending.poll(Duration::MAX) {
+                Poll::Ready(Some(sent)) => sent.map_err(Error::from),
+                _ => Err(commit_timed_out()),
             };
-            flushed?;
-            sent?;
+            producer.check(sent.and(answered))?;
             Ok(producer.client.commit_transaction(TRANSACTION_TIMEOUT)?)
         };
         self.commit = Some(self.committer.start(commit, timeout));

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rdkafka::{
     Message as _,
     bindings::rd_kafka_flush,
-    error::KafkaError,
+    error::{KafkaError, RDKafkaErrorCode as Code},
     message::DeliveryResult,
     producer::{BaseProducer, Producer, ProducerContext},
     types::RDKafkaRespErr,
@@ -34,7 +34,7 @@ impl StageProducer {
     pub fn new(
         settings: &Settings,
         transactional_id: Option<&str>,
-        batch_limit: Option<usize>,
+        batch_limit: usize,
     ) -> Result<Self, Error> {
         let config = settings.stage_producer(transactional_id, batch_limit);
         let client = config.create_with_context(Failures::default())?;
@@ -61,15 +61,28 @@ impl StageProducer {
 
     /// Sends the records, and returns once Kafka has them all.
     pub fn flush(&self) -> Result<(), Error> {
+        self.check(self.await_answers())
+    }
+
+    /// Sends the records. Only [`StageProducer::check`] tells whether Kafka took them.
+    pub fn await_answers(&self) -> Result<(), Error> {
         let deadline = Instant::now() + TRANSACTION_TIMEOUT;
         while !self.flush_briefly() {
             self.tend();
             if Instant::now() > deadline {
-                let error = Error::TimedOut("waiting for Kafka's acknowledgements".to_owned());
-                return Err(self.explain(error));
+                let what = "waiting for Kafka's acknowledgements";
+                return Err(Error::TimedOut(what.to_owned()));
             }
         }
-        self.take_failure().map_or(Ok(()), Err)
+        Ok(())
+    }
+
+    /// Passes if `result` does and no record has failed.
+    pub fn check(&self, result: Result<(), Error>) -> Result<(), Error> {
+        result.map_err(|error| self.explain(error))?;
+        let Failures { first, purged, .. } = &**self.client.context();
+        let failure = first.lock().take().or_else(|| purged.lock().take());
+        failure.map_or(Ok(()), Err)
     }
 
     /// Whether nothing is left to send. rdkafka's own `flush` returns before librdkafka has seen
@@ -84,17 +97,20 @@ impl StageProducer {
 
     /// Empties the queue of failures and log lines.
     pub fn tend(&self) {
-        (0..self.client.in_flight_count().min(64)).for_each(|_| self.client.poll(Duration::ZERO));
+        self.read_reports(64);
+    }
+
+    fn read_reports(&self, most: i32) {
+        // The count includes unsent records, which have no report yet.
+        (0..self.client.in_flight_count().min(most)).for_each(|_| self.client.poll(Duration::ZERO));
     }
 
     /// A refused record spoils the transaction, and later calls then fail in vaguer words.
     pub fn explain(&self, error: Error) -> Error {
-        self.tend();
-        self.take_failure().unwrap_or(error)
-    }
-
-    fn take_failure(&self) -> Option<Error> {
-        self.client.context().first.lock().take()
+        // The refusal is reported a moment after it has spoiled it.
+        self.flush_briefly();
+        self.read_reports(i32::MAX);
+        self.client.context().first.lock().take().unwrap_or(error)
     }
 }
 
@@ -103,6 +119,8 @@ pub(super) struct Failures {
     quiet: Quiet,
     inputs: Mutex<Vec<Partition>>,
     first: Mutex<Option<Error>>,
+    /// What is still queued when a transaction fails is reported first, and is never the cause.
+    purged: Mutex<Option<Error>>,
 }
 
 quiet_through!(Failures, quiet);
@@ -128,7 +146,11 @@ impl ProducerContext for Failures {
     fn delivery(&self, result: &DeliveryResult<'_>, input: Input) {
         if let Err((error, message)) = result {
             let describe = || self.describe(message.topic(), error, input);
-            self.first.lock().get_or_insert_with(describe);
+            let kept = match error.rdkafka_error_code() {
+                Some(Code::PurgeQueue | Code::PurgeInflight) => &self.purged,
+                _ => &self.first,
+            };
+            kept.lock().get_or_insert_with(describe);
         }
     }
 }

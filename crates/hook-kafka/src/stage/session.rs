@@ -17,7 +17,7 @@ use super::{
     membership::{Change, Membership},
     output::Transactions,
 };
-use crate::{Cluster, Error, Message, Partition, reader::polled};
+use crate::{Cluster, Error, Message, Partition, reader::polled, settings::USUAL_BATCH_LIMIT};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 const MAX_BATCH_BYTES: usize = 6 << 20;
@@ -55,10 +55,10 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
         ..
     } = context;
     let mut changes = cluster.watch_topics();
-    let mut batch_limit = Some(usize::MAX);
+    let mut batch_limit = usize::MAX;
     for topic in iter::once(stage.state_topic()).chain(stage.output_topics()) {
-        // `None` is the least.
-        batch_limit = batch_limit.min(cluster.prepare_topic(&topic)?);
+        let limit = cluster.prepare_topic(&topic)?;
+        batch_limit = batch_limit.min(limit.unwrap_or(USUAL_BATCH_LIMIT));
     }
     for topic in stage.input_topics() {
         cluster.prepare_topic(&topic)?;
