@@ -55,12 +55,16 @@ pub(crate) struct Routes<S> {
 impl<S: Sink> Services for Arc<Routes<S>> {
     /// Webhooks pass by the router, whose matching and boxed layers they have no use for.
     fn for_peer(&self, peer: IpAddr) -> impl Answers + 'static {
-        let route = async |State((routes, peer)): State<(Self, _)>, request: extract::Request| {
-            if source_name(request.uri().path()).is_some() {
-                return routes.gateway.handle(request, Some(peer)).await;
+        let route = |State((routes, peer)): State<(Self, _)>, request: extract::Request| {
+            let (head, body) = boxed_parts(request);
+            async move {
+                if source_name(head.uri.path()).is_some() {
+                    return routes.gateway.handle(head, body, Some(peer)).await;
+                }
+                let request = extract::Request::from_parts(*head, body);
+                let Ok(response) = Box::pin(routes.others.clone().oneshot(request)).await;
+                response
             }
-            let Ok(response) = Box::pin(routes.others.clone().oneshot(request)).await;
-            response
         };
         route.with_state((self.clone(), peer))
     }
@@ -112,15 +116,17 @@ impl<S: Sink> Gateway<S> {
 
     pub fn routes(self: &Arc<Self>, others: Router) -> Arc<Routes<S>> {
         let gateway = self.clone();
-        let not_found = async move |request: extract::Request| gateway.handle(request, None).await;
+        let not_found = async move |request: extract::Request| {
+            let (head, body) = boxed_parts(request);
+            gateway.handle(head, body, None).await
+        };
         Arc::new(Routes {
             gateway: self.clone(),
             others: others.fallback(not_found),
         })
     }
 
-    async fn handle(&self, request: extract::Request, peer: Option<IpAddr>) -> Response {
-        let (head, body) = request.into_parts();
+    async fn handle(&self, head: Box<Parts>, body: Body, peer: Option<IpAddr>) -> Response {
         let sources = self.sources.load_full();
         let source = source_name(head.uri.path()).and_then(|name| sources.get(name));
         let client =
@@ -152,7 +158,7 @@ impl<S: Sink> Gateway<S> {
         sources: &Sources,
         source: &Source,
         client: Option<IpAddr>,
-        head: Parts,
+        head: Box<Parts>,
         body: Body,
     ) -> Result<Response, Rejection> {
         let (body, mut share) = self.budget.read(body, sources.max_body).await?;
@@ -184,7 +190,7 @@ impl<S: Sink> Gateway<S> {
         };
         // Freed now, while it is still in the processor's cache.
         drop(body);
-        let headers = emptied(head);
+        let headers = emptied(*head);
         let size = admitted.records.iter().map(Record::size).sum();
         self.budget.settle_inflation(&mut share, size);
         self.store(source, now, admitted, headers).await
@@ -367,6 +373,12 @@ impl<S: Sink> Gateway<S> {
             );
         }
     }
+}
+
+/// Each async layer keeps room for its arguments, and all that room is copied for each request.
+fn boxed_parts(request: extract::Request) -> (Box<Parts>, Body) {
+    let (head, body) = request.into_parts();
+    (Box::new(head), body)
 }
 
 /// The request's header map, for the reply. hyper keeps that one for the next request, so a

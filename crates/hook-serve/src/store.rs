@@ -8,7 +8,7 @@ use std::{collections::HashMap, convert::Infallible, future::Future, sync::Arc, 
 use hook_kafka::{Acknowledgement, Cluster, Writer};
 use parking_lot::RwLock;
 use relay_core::record::Record;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
@@ -151,12 +151,17 @@ impl Store {
         spool.usage().waiting
     }
 
-    async fn write_directly(&self, lane: &Arc<Lane>, records: &[Record]) -> bool {
+    async fn write_directly(
+        &self,
+        lane: &Arc<Lane>,
+        records: &[Record],
+        deadline: Instant,
+    ) -> bool {
         let sent = self.shared.writer.send_all(&lane.topic.name, records);
         let Ok(mut acknowledgements) = sent else {
             return false;
         };
-        if let Ok(all_taken) = timeout(KAFKA_WAIT, all_taken(&mut acknowledgements)).await {
+        if let Ok(all_taken) = timeout_at(deadline, all_taken(&mut acknowledgements)).await {
             return all_taken;
         }
         // Until Kafka answers for these, later requests need not wait to learn the same.
@@ -191,7 +196,8 @@ impl Sink for Store {
             None => !cluster.is_away() && lane.is_clear_for(&records),
         };
         let mut result = Ok(());
-        if !(direct && self.write_directly(&lane, &records).await) {
+        let deadline = started + KAFKA_WAIT;
+        if !(direct && self.write_directly(&lane, &records, deadline).await) {
             // A task of its own: a batch in the spool must wake the drain, whatever becomes of
             // the request.
             let spool = spool.clone();
