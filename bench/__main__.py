@@ -21,6 +21,7 @@ from bench import (
     paced,
     providers,
     relay,
+    replicated,
     serve,
     wide,
 )
@@ -36,6 +37,7 @@ from harness.paths import CACHE
 
 SECTIONS = {
     "serve": serve,
+    "replicated": replicated,
     "paced": paced,
     "memory": memory,
     "definition": definition,

@@ -4,8 +4,9 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 
 from confluent_kafka import Producer, TopicPartition
 
@@ -14,12 +15,13 @@ from bench.rig import PACE, Rig, count_committed, median_and_p99, median_ratio, 
 from bench.table import Table
 from harness import payloads, webhooks
 from harness.kafka import TIMEOUT, Reader, client_settings, event_id
-from harness.outcome import require
+from harness.outcome import require, wait_for
 
 # Long enough for everything to fall idle, which is what makes an event a lone one.
 IDLE = 0.05
 WARM_UP = 100
 BARE = "bare transaction"
+BUSY = "bare, beside that load"
 
 
 def sample(rig: Rig, action: Callable[[int], None]) -> list[float]:
@@ -80,11 +82,29 @@ def bare_transaction(rig: Rig) -> list[float]:
         return milliseconds
 
 
+def bare_transaction_under_load(rig: Rig) -> list[float]:
+    """The same while hook takes small events at that pace, which shows how much of the tail is the broker's."""
+    # Enough to outlast the samples.
+    requests = rig.requests("beside", "small", int(PACE * (4 + rig.samples * IDLE * 1.4)))
+    with rig.deployment() as hook, hook.role("serve") as serve, hook.role("relay") as relay:
+        relay.await_ready()
+        # A process of its own, or the sender would keep the interpreter from the transactions.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            load = pool.submit(post_paced, serve.port, requests, PACE)
+            wait_for("the load to start", lambda: load.done() or hook.stored() > 0)
+            milliseconds = bare_transaction(rig)
+            outlasted = not load.done()
+            load.result()
+    require(outlasted, "the load ended before the transactions did")
+    return milliseconds
+
+
 def run(rig: Rig) -> None:
     paths: dict[str, Callable[[], list[float]]] = {BARE: partial(bare_transaction, rig)}
     for payload_set in rig.sets:
         paths[f"lone, {payload_set}"] = partial(through_hook, rig, payload_set)
         paths[f"{PACE:,} a second, {payload_set}"] = partial(through_hook_at_pace, rig, payload_set)
+    paths[BUSY] = partial(bare_transaction_under_load, rig)
     rounds = [{name: median_and_p99(path()) for name, path in paths.items()} for _ in range(rig.rounds)]
     table = Table("path".ljust(22), "median ms", "p99 ms", "median ratio", "p99 ratio")
     for name in paths:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from bench import samples
-from bench.rig import Rig, medians
+from bench.rig import Rig, median_ratio
 from bench.table import Table
 from harness import payloads, webhooks
 from harness.hook import Deployment, Role
@@ -20,23 +20,33 @@ FORGETFUL = {"HOOK_RELAY__DEDUP_WINDOW": "1ms"}
 # The samples are signed once, and must all be sent within their five minutes.
 SECONDS = 2
 
+Load = tuple[Deployment, Role, Sequence[Webhook]]
+
+
+def duplicates(serve: Role) -> int:
+    """Requests that followed their stored copy within the millisecond. Their CPU counts, and they do not."""
+    return int(serve.metric("hook_requests_total", 'outcome="duplicate"'))
+
 
 def cpu_per_event(rig: Rig, hook: Deployment, serve: Role, requests: Sequence[Webhook]) -> float:
     topic = hook.topic(requests[0].source)
-    stored, cpu = hook.kafka.stored(topic), serve.cpu_seconds()
+    stored, copies, cpu = hook.kafka.stored(topic), duplicates(serve), serve.cpu_seconds()
     replies = rig.load_with(serve.port, [request.on_the_wire() for request in requests], SECONDS).replies
     serve.await_empty_spool(60)
-    stored = hook.kafka.stored(topic) - stored
-    # One that follows its stored copy within a millisecond is a duplicate, and is not counted.
-    require(stored >= 0.8 * replies, f"{topic} gained {stored} records for {replies} replies")
+    stored, copies = hook.kafka.stored(topic) - stored, duplicates(serve) - copies
+    require(
+        stored + copies >= replies and copies <= replies / 5,
+        f"{topic} gained {stored} records for {replies} replies, {copies} of them duplicates",
+    )
     return (serve.cpu_seconds() - cpu) / stored * 1e6
 
 
-def side_by_side(rig: Rig, *loads: tuple[Deployment, Role, Sequence[Webhook]]) -> list[float]:
+def side_by_side(rig: Rig, own: Load, yardstick: Load) -> tuple[float, float]:
     """Loads that run at the same time meet the same host, however short they are."""
-    shared = dataclasses.replace(rig, connections=max(1, rig.connections // len(loads)))
-    with ThreadPoolExecutor(len(loads)) as pool:
-        return list(pool.map(lambda load: cpu_per_event(shared, *load), loads))
+    shared = dataclasses.replace(rig, connections=max(1, rig.connections // 2))
+    with ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(cpu_per_event, shared, *yardstick)
+        return cpu_per_event(shared, *own), beside.result()
 
 
 def as_github(request: Webhook) -> Webhook:
@@ -85,6 +95,6 @@ def run(rig: Rig) -> None:
             shaped = shapes(payload_set)
             for shape, sent in shaped.items():
                 loads = (hook, serve, sent), (plain, github, shaped["JSON"])
-                own, yardstick = medians(side_by_side(rig, *loads) for _ in range(rig.rounds))
+                rounds = [side_by_side(rig, *loads) for _ in range(rig.rounds)]
                 size = statistics.mean(len(request.body) for request in sent)
-                table.row(payload_set, shape, size, own, own / yardstick)
+                table.row(payload_set, shape, size, statistics.median(own for own, _ in rounds), median_ratio(rounds))
