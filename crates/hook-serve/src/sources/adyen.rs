@@ -82,7 +82,11 @@ impl SourceHandler for Adyen {
                 Encoding::Base64.decode(signature).as_slice(),
             )?);
         }
-        let malformed = || Cause::missing("an item with a signature in notificationItems");
+        let malformed = || {
+            Cause::missing(
+                "a signed item in notificationItems, with no field twice in any letter case,",
+            )
+        };
         let body = request.unverified_payload()?.json();
         let items = body.unambiguous_members().and_then(|body| body.get(ITEMS));
         let mut wrappers = items.ok_or_else(malformed)?.elements().peekable();
@@ -188,7 +192,7 @@ impl SourceHandler for Adyen {
         // From the end, so that the earlier spans stay where they are.
         for wrapper in wrappers.elements().collect::<Vec<_>>().into_iter().rev() {
             let (old, text) = signed_item(wrapper).ok_or(
-                "each item needs an additionalData.hmacSignature to replace, and no field twice",
+                "each item needs an additionalData.hmacSignature to replace, and no field twice in any letter case",
             )?;
             draft.body.splice(
                 old.span_in(&body),

@@ -225,7 +225,7 @@ impl SourceHandler for Mailgun {
         match memmem::find(&draft.body, token.as_bytes()) {
             Some(_) => Ok(()),
             None => Err(
-                "the body must be a form, or JSON with a `signature` field to replace".to_owned(),
+                "the body must be JSON with a `signature` field to replace, or a form sent with -H 'content-type: application/x-www-form-urlencoded'".to_owned(),
             ),
         }
     }
