@@ -116,8 +116,8 @@ impl Future for Acknowledgement {
     }
 }
 
-/// Waiting for a batch to fill saves CPU under load, and only adds delay to a lone
-/// request. librdkafka fixes that wait for each producer, so there are two.
+/// Waiting for a batch to fill saves CPU under load, and only adds delay to a lone request.
+/// librdkafka fixes that wait for each producer, so there are two.
 pub struct Writer {
     eager: Arc<Slot>,
     lingering: Arc<Slot>,

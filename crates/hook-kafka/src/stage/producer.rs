@@ -110,7 +110,15 @@ impl StageProducer {
         // The refusal is reported a moment after it has spoiled it.
         self.flush_briefly();
         self.read_reports(i32::MAX);
-        self.client.context().first.lock().take().unwrap_or(error)
+        let Failures { first, purged, .. } = &**self.client.context();
+        match (first.lock().take(), purged.lock().take(), error) {
+            (Some(refusal), ..) => refusal,
+            // A purge is the only sign of a topic that the transaction may not write.
+            (None, Some(Error::NotWritten { topic, .. }), Error::Client(cause)) => {
+                Error::NotWritten { topic, cause }
+            }
+            (None, _, error) => error,
+        }
     }
 }
 
