@@ -69,7 +69,14 @@ def stop_brokers(system: System, _: str, seconds: float) -> None:
 def lose_spool(system: System, _: str, seconds: float) -> None:
     """Sabotage, not a fault that hook survives: delete a spool that holds the only copy of its events."""
     victim = system.all("serve")[0].process
+    # A lone Kafka 4.4 broker that is killed in the middle of a commit can leave it open for ever.
+    committers = [replica.process.child for role in ("relay", "deliver") for replica in system.all(role)]
+    for child in committers:
+        child.send_signal(signal.SIGSTOP)
+    system.pause(1)
     system.cluster.kill()
+    for child in committers:
+        child.send_signal(signal.SIGCONT)
     system.pause(seconds)
     require(victim.metric("hook_spool_records") > 0, "nothing was spooled while Kafka was down")
     wipe(system, victim.name, 0)

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{Consumer, ConsumerGroupMetadata},
+    error::{KafkaError, RDKafkaErrorCode},
 };
 
 use super::{
@@ -363,9 +364,18 @@ fn committed_offsets<S: Stage>(
         match found {
             Ok(found) => return Ok(found),
             Err(_) if context.stop.is_cancelled() => return Err(Error::Stopped),
-            Err(error) if Instant::now() > deadline => return Err(error.into()),
+            Err(error) if Instant::now() > deadline => return Err(offsets_unread(error)),
             Err(_) => std::thread::sleep(REQUEST_TIMEOUT / 50),
         }
+    }
+}
+
+fn offsets_unread(error: KafkaError) -> Error {
+    match error.rdkafka_error_code() {
+        Some(RDKafkaErrorCode::OperationTimedOut) => Error::TimedOut(
+            "reading the group's offsets; if this goes on, look for a transaction that hangs with `kafka-transactions.sh find-hanging`".to_owned(),
+        ),
+        _ => error.into(),
     }
 }
 
