@@ -20,7 +20,7 @@ FORGETFUL = {"HOOK_RELAY__DEDUP_WINDOW": "1ms"}
 # The samples are signed once, and must all be sent within their five minutes.
 SECONDS = 2
 
-Load = tuple[Deployment, Role, Sequence[Webhook]]
+Side = tuple[Deployment, Role, Sequence[Webhook]]
 
 
 def duplicates(serve: Role) -> int:
@@ -41,7 +41,7 @@ def cpu_per_event(rig: Rig, hook: Deployment, serve: Role, requests: Sequence[We
     return (serve.cpu_seconds() - cpu) / stored * 1e6
 
 
-def side_by_side(rig: Rig, own: Load, yardstick: Load) -> tuple[float, float]:
+def side_by_side(rig: Rig, own: Side, yardstick: Side) -> tuple[float, float]:
     """Loads that run at the same time meet the same host, however short they are."""
     shared = dataclasses.replace(rig, connections=max(1, rig.connections // 2))
     with ThreadPoolExecutor(1) as pool:

@@ -49,15 +49,18 @@ pub(super) struct Assignment<T> {
 }
 
 impl<T: Task> Assignment<T> {
-    /// Restores the tasks, and then starts fetching. The partitions are in order.
+    /// Restores the tasks, and then starts fetching.
     pub fn open<S: Stage<Task = T>>(
         context: &Context<'_, S>,
         membership: &Membership,
-        partitions: Vec<Partition>,
+        transaction: &Transactions,
+        mut partitions: Vec<Partition>,
     ) -> Result<Self, Error> {
         let started = Instant::now();
         let consumer = membership.consumer();
         let generation = Arc::new(consumer.group_metadata().expect("the consumer has a group"));
+        partitions.sort();
+        transaction.set_inputs(&partitions);
         // First the offsets, which waits for the previous owner's last transaction. Only then
         // is all of its state below the high watermark.
         let committed = committed_offsets(context, membership, &partitions)?;

@@ -96,10 +96,9 @@ pub(super) fn run<S: Stage>(context: &Context<'_, S>) -> Result<(), Error> {
             metrics.lag.set(0);
             match change {
                 Change::Revoked => membership.let_go(),
-                Change::Assigned(mut partitions) => {
-                    partitions.sort();
-                    transaction.set_inputs(&partitions);
-                    assignment = Some(Assignment::open(context, &membership, partitions)?);
+                Change::Assigned(partitions) => {
+                    let opened = Assignment::open(context, &membership, &transaction, partitions);
+                    assignment = Some(opened?);
                 }
             }
         }
